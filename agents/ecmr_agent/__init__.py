@@ -1,0 +1,1 @@
+"""The agent that runs a site's share of each job."""

@@ -1,0 +1,1 @@
+"""Engines run the user's programs at one site."""

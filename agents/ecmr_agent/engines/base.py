@@ -1,0 +1,133 @@
+"""The engine interface: all that the executor knows about running a user's programs.
+
+A *run* is a file of map output records in the site's storage, in whatever form suits the engine.
+It crosses this interface as *record blocks* (see `ecmr_agent.records.staged`). An engine sorts the
+runs it makes, as they then compress well, but may not assume that runs it is given are sorted.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ecmr.spec import ArchiveFormat, JobSpec
+from ecmr_agent.stop import Stop
+from ecmr_agent.storage.base import Storage
+
+
+@dataclass(frozen=True)
+class SideFile:
+    """A file or archive that tasks find as `name` in their working folder."""
+
+    name: str
+    unpack: ArchiveFormat | None
+    path: str
+    in_storage: bool
+    """True: `path` is in the site's storage. False: it is in the agent's cache, named by hash."""
+
+
+@dataclass(frozen=True)
+class MapTask:
+    number: int
+    """Unique in the whole job."""
+    home_uri: str
+    home_start: int
+    home_length: int
+    """What the mapper is told about its split, wherever it runs."""
+    path: str
+    start: int
+    length: int
+    """Where the bytes lie here. A moved split is a whole file with the home file's extension."""
+
+
+@dataclass(frozen=True)
+class ReduceTask:
+    number: int
+    """Of the part file, and the task's partition number."""
+    runs: Sequence[str]
+    """Empty for a partition without records."""
+
+
+class Observer(Protocol):
+    """Safe to call from many threads."""
+
+    def progress(self, fraction: float) -> None: ...
+
+    def count(self, group: str, name: str, amount: int) -> None:
+        """Only for attempts that succeeded, so that each task counts once."""
+
+    def log(self, task: str, stderr: bytes) -> None:
+        """The end of one attempt's stderr, without the reporter lines."""
+
+    def busy(self, seconds: float) -> None:
+        """Time for which the step held one of the engine's slots; the planner learns from it."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One step of one job."""
+
+    job_id: str
+    step_tag: str
+    """The same after an agent's restart, and different for any other step or attempt."""
+    submitter: str
+    spec: JobSpec
+    side_files: Sequence[SideFile]
+    storage: Storage
+    folder: str
+    """In storage, for the step's results. It may hold what the step left before a restart."""
+    job_folder: str
+    """In storage, shared by the job's steps and deleted with the job."""
+    scratch: Path
+    """Local and empty; deleted when the step ends."""
+    stop: Stop
+    observer: Observer
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int
+    """Tasks that can run at once."""
+    startup_s: float
+    """The fixed cost of one `map` or `reduce` call, until the planner has learned better."""
+    batch: bool
+    """True if calls are so dear that the planner should make as few as it can."""
+
+
+class Engine(Protocol):
+    """Steps of several jobs call it at once; it keeps their tasks within its slots.
+
+    A program that fails every attempt raises `ProgramError`; a stop raises `StoppedError`.
+    """
+
+    name: str
+
+    def capacity(self) -> Capacity:
+        """Never blocks for long and never raises: the agent calls it on every poll."""
+
+    def staging_folder(self, submitter: str) -> str:
+        """The folder in storage under which this submitter's jobs keep their runs."""
+
+    def check(self, work: Work) -> None:
+        """Raises now, before any data moves, for what would surely fail later."""
+
+    def map(self, work: Work, tasks: Sequence[MapTask], *, combine_each: bool) -> list[str]:
+        """Returns runs. With `combine_each`, no two tasks' records are combined."""
+
+    def map_only(self, work: Work, tasks: Sequence[MapTask]) -> list[str]:
+        """Returns the finished part files, named as Hadoop would: `part-<task number>`."""
+
+    def combine(self, work: Work, runs: Sequence[str]) -> list[str]:
+        """Merges runs through the job's combiner, if it has one. May return runs it was given."""
+
+    def reduce(self, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
+        """Returns the finished part files, named as Hadoop would: `part-<task number>`."""
+
+    def read_run(self, work: Work, run: str) -> Iterator[bytes]:
+        """Record blocks, each of whole records, the same on every call."""
+
+    def write_run(self, work: Work, run: str, blocks: Iterable[bytes]) -> None:
+        """Stores records; the blocks may be cut anywhere."""
+
+    def release(self, job_id: str, submitter: str) -> None:
+        """Ends whatever still runs for the job, also from before an agent's restart."""

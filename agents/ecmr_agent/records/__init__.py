@@ -1,0 +1,1 @@
+"""Lines and key-value records, handled in large blocks of bytes."""

@@ -1,0 +1,45 @@
+"""Cancellation that reaches threads blocked on a child process or a socket."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ecmr.errors import StoppedError
+
+
+class Stop:
+    def __init__(self) -> None:
+        self._event = threading.Event()
+        self._lock = threading.RLock()
+        self._callbacks: list[Callable[[], object]] = []
+
+    @property
+    def requested(self) -> bool:
+        return self._event.is_set()
+
+    def request(self) -> None:
+        with self._lock:
+            self._event.set()
+            for callback in self._callbacks:
+                callback()
+
+    def check(self) -> None:
+        self.pause(0)
+
+    def pause(self, seconds: float) -> None:
+        """Waits, but raises `StoppedError` as soon as a stop is requested."""
+        if self._event.wait(seconds):
+            raise StoppedError("the work was stopped")
+
+    @contextmanager
+    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Calls `callback` if a stop is requested before or during the block, never after it."""
+        with self._lock:
+            self._callbacks.append(callback)
+            if self.requested:
+                callback()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._callbacks.remove(callback)

@@ -1,0 +1,1 @@
+"""Transports carry pieces of a shipment to a peer's inbox."""

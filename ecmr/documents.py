@@ -1,0 +1,77 @@
+"""Reads the YAML files that people write, with errors that name the place."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+
+from ecmr.errors import BadRequestError, TooLargeError
+from ecmr.model import MIB
+
+MAX_DOCUMENT_BYTES = MIB
+MAX_NESTING = 16
+MAX_ALIASES = 20
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def load_document(path: Path, model: type[M]) -> M:
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise BadRequestError(f"cannot read {path}: {error.strerror}") from error
+    if len(text) > MAX_DOCUMENT_BYTES:
+        raise TooLargeError(f"{path} is larger than 1 MiB")
+    try:
+        _check_shape(path, text)
+        # The base loader keeps every scalar as typed, so `TAG: 010` and `mapper: true` stay text.
+        content = YAML(typ="base", pure=True).load(text)
+    except YAMLError as error:
+        raise BadRequestError(f"{path} is not valid YAML: {_yaml_problem(error)}") from error
+    if not isinstance(content, dict):
+        raise BadRequestError(f"{path} must hold lines of the form `field: value`")
+    return validated(model, {key: value for key, value in content.items() if value != ""}, path)
+
+
+def validated(model: type[M], content: object, source: object) -> M:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        raise BadRequestError(f"{source}: {describe_problems(error.errors())}") from error
+
+
+def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's findings as one line, without the values, which may be secret."""
+    return "; ".join(dict.fromkeys(map(_describe, problems)))
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    place = ".".join(str(part) for part in problem["loc"])
+    match problem["type"]:
+        case "extra_forbidden":
+            return f"unknown field `{place}`"
+        case "missing":
+            return f"`{place}` is missing"
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"`{place}`: {message}" if place else str(message)
+
+
+def _check_shape(path: Path, text: bytes) -> None:
+    depth = aliases = 0
+    for event in YAML(typ="base", pure=True).parse(text):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        aliases += isinstance(event, AliasEvent)
+        if depth > MAX_NESTING:
+            raise TooLargeError(f"{path} nests deeper than {MAX_NESTING} levels")
+        if aliases > MAX_ALIASES:
+            raise TooLargeError(f"{path} has more than {MAX_ALIASES} YAML aliases")
+
+
+def _yaml_problem(error: YAMLError) -> str:
+    if mark := getattr(error, "problem_mark", None):
+        return f"line {mark.line + 1}: {getattr(error, 'problem', '')}"
+    return str(error).splitlines()[0] + " (save the file as UTF-8)"

@@ -1,0 +1,56 @@
+"""The base of every message and settings file, and the units they use."""
+
+import re
+from typing import Annotated
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+)
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(rf"\s*(\d+(?:\.\d+)?)\s*({'|'.join(_SECONDS)})?\s*")
+_BYTE_SIZE = TypeAdapter(ByteSize)
+
+
+class Model(BaseModel):
+    """Immutable, and an unknown field is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def _bytes(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(r"\s*\d*\.?\d+\s*[A-Za-z]*\s*", value):
+        raise ValueError(f"{value!r} is not a size such as 128MiB or 2 GB")
+    return int(_BYTE_SIZE.validate_python(value.strip()))
+
+
+def _bytes_per_second(value: object) -> object:
+    return _bytes(value.strip().removesuffix("/s")) if isinstance(value, str) else value
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (match := _DURATION.fullmatch(value)):
+        raise ValueError(f"{value!r} is not a duration such as 30s, 10m or 2h")
+    return float(match[1]) * _SECONDS[match[2] or "s"]
+
+
+Size = Annotated[int, Field(ge=0, lt=1 << 62), BeforeValidator(_bytes)]
+Rate = Annotated[float, Field(gt=0), BeforeValidator(_bytes_per_second)]
+Duration = Annotated[float, Field(ge=0), BeforeValidator(_seconds)]
+SiteName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")]
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Counters = dict[str, dict[str, int]]

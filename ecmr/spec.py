@@ -1,0 +1,141 @@
+"""What a user asks for."""
+
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
+from pydantic_core.core_schema import ValidatorFunctionWrapHandler
+
+from ecmr.model import MIB, Digest, Duration, Model, SiteName, Size
+
+MAX_REDUCERS = 10_000
+
+
+class Strategy(StrEnum):
+    AUTO = "auto"
+    ECMR = "ecmr"
+    PAPER = "paper"
+    PAPER_WB = "paper-wb"
+    HIERARCHICAL = "hierarchical"
+    GEO_HADOOP = "geo-hadoop"
+    CENTRALIZED = "centralized"
+
+
+def _plain_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not hold a NUL character")
+    text.encode()  # Refuses lone surrogates, which no file name or environment can hold.
+    return text
+
+
+def _file_name(name: str) -> str:
+    if "/" in name or name in (".", ".."):
+        raise ValueError(f"{name!r} must be a plain file name")
+    return name
+
+
+def _variable_name(name: str) -> str:
+    if "=" in name:
+        raise ValueError(f"{name!r} cannot name a variable")
+    return name
+
+
+def as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _expects(description: str) -> WrapValidator:
+    """One message in place of pydantic's one per member of a union."""
+
+    def check(value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except ValueError:
+            raise ValueError(f"must be {description}") from None
+
+    return WrapValidator(check)
+
+
+Value = Annotated[str, Field(max_length=65_536), AfterValidator(_plain_text)]
+Text = Annotated[str, Field(min_length=1, max_length=65_536), AfterValidator(_plain_text)]
+Name = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_plain_text)]
+PathText = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_plain_text)]
+Paths = Annotated[list[Text], Field(min_length=1), BeforeValidator(as_list)]
+ArchiveFormat = Literal["tar", "zip"]
+
+
+class Delivery(Model):
+    site: SiteName
+    path: PathText
+
+
+class Attachment(Model):
+    """A file or an unpacked archive that appears as `name` in each task's working folder."""
+
+    name: Annotated[Name, AfterValidator(_file_name)]
+    sha256: Digest | None = Field(None, description="Of a file uploaded to /v1/files.")
+    uri: Text | None = Field(None, description="Of a file that lies at every site already.")
+    unpack: ArchiveFormat | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.sha256 is None) == (self.uri is None):
+            raise ValueError("give either sha256 or uri")
+        return self
+
+
+class JobSettings(Model):
+    """The fields that a job file and the REST API have in common."""
+
+    name: Name = "job"
+    input: Annotated[
+        Paths | Annotated[dict[SiteName, Paths], Field(min_length=1)],
+        _expects("a path, a list of paths, or a mapping from site names to paths"),
+    ]
+    output: Annotated[PathText | Delivery, _expects("a path, or {site: NAME, path: PATH}")]
+    mapper: Text
+    combiner: Text | None = None
+    reducer: Text | None = None
+    reducers: Annotated[
+        Annotated[int, Field(ge=0, le=MAX_REDUCERS)] | Literal["auto"],
+        _expects(f"`auto` or a number from 0 to {MAX_REDUCERS}"),
+    ] = 1
+    partitioner: Text | None = None
+    conf: dict[Text, Value] = Field(default_factory=dict, description="Hadoop -D properties.")
+    env: dict[Annotated[Text, AfterValidator(_variable_name)], Value] = Field(default_factory=dict)
+    split_size: Annotated[Size, Field(gt=0)] = 128 * MIB
+    sites: Annotated[list[SiteName], Field(min_length=1), BeforeValidator(as_list)] | None = None
+    site_timeout: Duration = 300
+    wait_for: Annotated[Name, AfterValidator(_file_name)] | None = None
+    strategy: Strategy = Strategy.AUTO
+    compress: bool | None = None
+    balance: Annotated[
+        bool | Literal["fixed", "equation-1"], _expects("true, false, `fixed` or `equation-1`")
+    ] = True
+    max_wan_bytes: Size | None = None
+    max_cost: Annotated[float, Field(ge=0)] | None = None
+
+    @property
+    def output_path(self) -> str:
+        return self.output.path if isinstance(self.output, Delivery) else self.output
+
+    @property
+    def output_site(self) -> str | None:
+        return self.output.site if isinstance(self.output, Delivery) else None
+
+    def input_at(self, site: str) -> list[str]:
+        return self.input.get(site, []) if isinstance(self.input, dict) else self.input
+
+
+class JobSpec(JobSettings):
+    """A job as the controller takes it."""
+
+    files: list[Attachment] = Field(default_factory=list, max_length=1000)
+    overwrite: bool = False
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = [file.name for file in self.files]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two shipped files are named {twice!r}; rename one with #alias")
+        return self

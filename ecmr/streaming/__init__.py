@@ -1,0 +1,1 @@
+"""The rules of Hadoop Streaming that both sides need."""

@@ -1,0 +1,1 @@
+"""The controller: REST API, job manager, catalogue, planning and store."""
