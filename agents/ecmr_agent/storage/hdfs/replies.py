@@ -1,0 +1,76 @@
+"""Turns WebHDFS's refusals into errors that name the cause and hold no token."""
+
+import errno
+import os
+import re
+
+import httpx
+
+from ecmr.errors import StorageError, UnavailableError
+
+_OS_ERRORS = {
+    "FileNotFoundException": errno.ENOENT,
+    "FileAlreadyExistsException": errno.EEXIST,
+    "ParentNotDirectoryException": errno.ENOTDIR,
+}
+_NOT_SERVING = {
+    "StandbyException",
+    "ObserverRetryOnActiveException",
+    "RetriableException",
+    "ConnectException",
+    "ConnectTimeoutException",
+    "NoRouteToHostException",
+    "SocketTimeoutException",
+    "EOFException",
+}
+
+
+class NodeError(UnavailableError):
+    """This node cannot serve now, but another may."""
+
+
+class LostReplyError(NodeError):
+    """The node may have carried out the request."""
+
+
+class TokenError(StorageError):
+    """The cluster no longer honours the delegation token."""
+
+
+def refusal(response: httpx.Response, path: str, user: str) -> Exception:
+    try:
+        remote = response.json()["RemoteException"]
+        kind, message = remote["exception"], _first_line(remote.get("message") or "")
+    except (ValueError, LookupError, TypeError):
+        return _plain_refusal(response, path, user)
+    if kind == "SafeModeException" or "in safe mode" in message:
+        return UnavailableError(f"HDFS is in safe mode, so {path} cannot be used now")
+    if kind in _NOT_SERVING or "StandbyException" in message:
+        return NodeError("it is a standby" if "state standby" in message else message)
+    if kind == "InvalidToken" or "InvalidToken" in message:
+        return TokenError(f"HDFS refused the delegation token of {user} for {path}")
+    # HDFS reports a path below a file as a denied one.
+    code = errno.ENOTDIR if "(is not a directory)" in message else _OS_ERRORS.get(kind)
+    if code:
+        return OSError(code, os.strerror(code), path)
+    if kind in ("AccessControlException", "AuthorizationException", "SecurityException"):
+        return StorageError(f"HDFS denied {user} access to {path}: {message}")
+    return StorageError(f"HDFS refused {path}: {message or kind}")
+
+
+def _plain_refusal(response: httpx.Response, path: str, user: str) -> Exception:
+    """The body is left out: error pages repeat the request."""
+    status = f"HTTP {response.status_code}"
+    if response.status_code >= 500:
+        return NodeError(f"it answered {status}")
+    if response.status_code in (401, 403):
+        return StorageError(
+            f"HDFS did not let {user} log in to use {path} ({status}); "
+            "check the `kerberos` settings and the clock"
+        )
+    node = response.request.url.netloc.decode()
+    return StorageError(f"{node} does not answer as WebHDFS does ({status} for {path})")
+
+
+def _first_line(message: str) -> str:
+    return re.sub(r"delegation=[^&\s]*", "delegation=...", message.partition("\n")[0])[:500]
