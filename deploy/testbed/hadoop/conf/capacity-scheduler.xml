@@ -1,0 +1,39 @@
+<configuration>
+  <property>
+    <name>yarn.scheduler.capacity.root.queues</name>
+    <value>default,batch,full</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.default.capacity</name>
+    <value>90</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.default.user-limit-factor</name>
+    <value>2</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.batch.capacity</name>
+    <value>10</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.batch.user-limit-factor</name>
+    <value>10</value>
+  </property>
+  <!-- For trying out what a queue that takes no more applications looks like. -->
+  <property>
+    <name>yarn.scheduler.capacity.root.full.capacity</name>
+    <value>0</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.root.full.maximum-applications</name>
+    <value>0</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.maximum-am-resource-percent</name>
+    <value>0.5</value>
+  </property>
+  <property>
+    <name>yarn.scheduler.capacity.node-locality-delay</name>
+    <value>0</value>
+  </property>
+</configuration>

@@ -1,0 +1,19 @@
+<configuration>
+  <property>
+    <name>fs.defaultFS</name>
+    <value>hdfs://${env.HADOOP_MASTER:-localhost}:8020</value>
+  </property>
+  <property>
+    <name>hadoop.tmp.dir</name>
+    <value>/var/tmp/hadoop-${user.name}</value>
+  </property>
+  <!-- The agent's user may act for the submitters of jobs. -->
+  <property>
+    <name>hadoop.proxyuser.ecmr.hosts</name>
+    <value>*</value>
+  </property>
+  <property>
+    <name>hadoop.proxyuser.ecmr.groups</name>
+    <value>*</value>
+  </property>
+</configuration>

@@ -1,0 +1,58 @@
+<configuration>
+  <property>
+    <name>mapreduce.framework.name</name>
+    <value>yarn</value>
+  </property>
+  <property>
+    <name>mapreduce.application.classpath</name>
+    <value>/etc/hadoop,/opt/hadoop/lib/*</value>
+  </property>
+  <property>
+    <name>yarn.app.mapreduce.am.staging-dir</name>
+    <value>/user</value>
+  </property>
+  <property>
+    <name>yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms</name>
+    <value>100</value>
+  </property>
+  <property>
+    <name>mapreduce.client.progressmonitor.pollinterval</name>
+    <value>200</value>
+  </property>
+  <property>
+    <name>mapreduce.client.completion.pollinterval</name>
+    <value>200</value>
+  </property>
+  <property>
+    <name>mapreduce.client.submit.file.replication</name>
+    <value>1</value>
+  </property>
+  <property>
+    <name>mapreduce.task.io.sort.mb</name>
+    <value>64</value>
+  </property>
+  <property>
+    <name>yarn.app.mapreduce.am.resource.mb</name>
+    <value>512</value>
+  </property>
+  <property>
+    <name>mapreduce.map.memory.mb</name>
+    <value>512</value>
+  </property>
+  <property>
+    <name>mapreduce.reduce.memory.mb</name>
+    <value>512</value>
+  </property>
+  <property>
+    <name>yarn.app.mapreduce.am.command-opts</name>
+    <value>-Xmx400m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC</value>
+  </property>
+  <property>
+    <name>mapreduce.map.java.opts</name>
+    <value>-Xmx400m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC</value>
+  </property>
+  <property>
+    <name>mapreduce.reduce.java.opts</name>
+    <value>-Xmx400m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC</value>
+  </property>
+</configuration>
