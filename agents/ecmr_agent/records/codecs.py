@@ -1,0 +1,94 @@
+"""The compressed files that Hadoop knows by their extension, read in bounded memory."""
+
+import bz2
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import zstandard
+
+from ecmr.errors import EcmrError
+from ecmr.model import KIB, MIB
+
+
+class DamagedFileError(EcmrError):
+    """A compressed file is cut off, or is not what its extension says."""
+
+
+class Compressor(Protocol):
+    def compress(self, data: bytes, /) -> bytes: ...
+
+    def flush(self) -> bytes: ...
+
+
+class _Member(Protocol):
+    """Decompresses one of the streams that a file may hold end to end."""
+
+    @property
+    def eof(self) -> bool: ...
+
+    @property
+    def unused_data(self) -> bytes: ...
+
+    def decompress(self, data: bytes, /) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str
+    compressor: Callable[[], Compressor]
+    _member: Callable[[], _Member]
+    _step_bytes: int
+    """Input per call: so little that the codec's best ratio cannot fill the memory."""
+
+    def decompress(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        member = self._member()
+        for block in blocks:
+            for offset in range(0, len(block), self._step_bytes):
+                data = block[offset : offset + self._step_bytes]
+                while data:
+                    if member.eof:
+                        member = self._member()
+                    yield from self._expand(member, data)
+                    data = member.unused_data if member.eof else b""
+        if not member.eof:
+            raise DamagedFileError(f"the {self.name} data is cut off")
+
+    def _expand(self, member: _Member, data: bytes) -> Iterator[bytes]:
+        try:
+            if isinstance(member, bz2.BZ2Decompressor):
+                # A few dozen bytes of bzip2 can hold 45 MB, so here the output is what is limited.
+                yield member.decompress(data, MIB)
+                while not (member.eof or member.needs_input):
+                    yield member.decompress(b"", MIB)
+            else:
+                yield member.decompress(data)
+        except (OSError, zlib.error, zstandard.ZstdError) as error:
+            raise DamagedFileError(f"this is not valid {self.name} data ({error})") from error
+
+
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
+
+CODECS = {
+    ".gz": Codec(
+        "gzip",
+        lambda: zlib.compressobj(wbits=_GZIP_WINDOW),
+        lambda: zlib.decompressobj(_GZIP_WINDOW),
+        16 * KIB,
+    ),
+    ".deflate": Codec("deflate", zlib.compressobj, zlib.decompressobj, 16 * KIB),
+    ".bz2": Codec("bzip2", bz2.BZ2Compressor, bz2.BZ2Decompressor, 64 * KIB),
+    ".zst": Codec(
+        "Zstandard",
+        lambda: zstandard.ZstdCompressor().compressobj(),
+        lambda: zstandard.ZstdDecompressor().decompressobj(),
+        KIB,
+    ),
+}
+UNREAD_EXTENSIONS = (".lz4", ".snappy", ".lzo", ".lzo_deflate")
+
+
+def extension_of(name: str) -> str:
+    """The extension that selects a codec, read or not; empty for plain text."""
+    return next((end for end in (*CODECS, *UNREAD_EXTENSIONS) if name.lower().endswith(end)), "")

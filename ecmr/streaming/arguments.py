@@ -1,0 +1,168 @@
+"""Reads a Hadoop Streaming command line into the fields of a job file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from ecmr.documents import MAX_DOCUMENT_BYTES
+from ecmr.errors import BadRequestError, TooLargeError
+from ecmr.streaming.properties import LEGACY_NAMES
+from ecmr.streaming.settings import FIELD_PROPERTIES, LAZY_OUTPUT
+
+_FIELDS = {
+    "output": "output",
+    "mapper": "mapper",
+    "combiner": "combiner",
+    "reducer": "reducer",
+    "numReduceTasks": "reducers",
+    "partitioner": "partitioner",
+}
+_PROPERTIES = {
+    "inputformat": "mapred.input.format.class",
+    "outputformat": "mapred.output.format.class",
+    "io": "stream.map.input",
+}
+_FILES = ("files", "file", "cacheFile")
+_ARCHIVES = ("archives", "cacheArchive")
+_CONF_FILES = ("conf", "additionalconfspec")
+_SETTINGS = ("D", "jobconf")
+_WITH_VALUE = {*_FIELDS, *_PROPERTIES, *_FILES, *_ARCHIVES, *_CONF_FILES, *_SETTINGS}
+_WITH_VALUE |= {"input", "cmdenv"}
+# Hadoop lets these take all the words up to the next option.
+_WITH_MANY_VALUES = {"input", "file", "cacheFile", "cacheArchive", "cmdenv", "jobconf"}
+_FLAGS = {"lazyOutput", "verbose", "debug"}
+REFUSED_OPTIONS = {
+    "fs": "each site decides which file system a job uses",
+    "dfs": "each site decides which file system a job uses",
+    "jt": "each site decides which cluster a job uses",
+    "tokenCacheFile": "each site decides which user a job runs as",
+    "libjars": "Java classes cannot be plugged in",
+    "inputreader": "every line is one record",
+    "mapdebug": "a site runs nothing but the job's programs; see `ecmr logs`",
+    "reducedebug": "a site runs nothing but the job's programs; see `ecmr logs`",
+    "background": "use `ecmr streaming --detach`",
+    "help": "see `ecmr streaming --help`",
+    "info": "see `ecmr streaming --help`",
+}
+
+
+def parse_streaming_arguments(args: Sequence[str]) -> dict[str, object]:
+    """The fields of `JobSettings`, plus `files` and `archives` as typed. Reads `-conf` files."""
+    options = list(_options(args))
+    given: defaultdict[str, list[str]] = defaultdict(list)
+    for option, value in options:
+        given[option].append(value)
+    for option in ("input", "output", "mapper"):
+        if not given[option]:
+            hint = "; `-mapper cat` passes lines through" if option == "mapper" else ""
+            raise BadRequestError(f"-{option} is missing{hint}")
+    for option in (*_FIELDS, *_PROPERTIES):
+        if len(set(given[option])) > 1:
+            raise BadRequestError(f"-{option} is given more than once")
+
+    fields = {field: given[option][0] for option, field in _FIELDS.items() if given[option]}
+    conf = _properties(options)
+    for field in fields.keys() & FIELD_PROPERTIES.keys():
+        conf.pop(FIELD_PROPERTIES[field], None)  # In Hadoop an option wins over its property.
+    return {
+        **fields,
+        "input": [path for paths in given["input"] for path in _split_paths(paths)],
+        "conf": conf,
+        "env": _environment(given["cmdenv"]),
+        "files": _listed([value for option in _FILES for value in given[option]]),
+        "archives": _listed([value for option in _ARCHIVES for value in given[option]]),
+    }
+
+
+def _options(args: Sequence[str]) -> Iterator[tuple[str, str]]:
+    words = iter(args)
+    option = ""
+    for word in words:
+        if not word.startswith("-"):
+            if option not in _WITH_MANY_VALUES:
+                raise BadRequestError(
+                    f"unexpected argument {word!r}; put a command with spaces in quotes,"
+                    " and leave out `hadoop jar` and the jar"
+                )
+            yield option, word
+            continue
+        option = word.removeprefix("-").removeprefix("-")
+        if option in REFUSED_OPTIONS:
+            raise BadRequestError(f"-{option} is refused: {REFUSED_OPTIONS[option]}")
+        if option in _FLAGS:
+            yield option, ""
+        elif option in _WITH_VALUE:
+            value = next(words, None)
+            if value is None or (value.startswith("-") and value[1:] in _WITH_VALUE | _FLAGS):
+                raise BadRequestError(f"-{option} needs a value")
+            yield option, value
+        elif word.startswith("-D"):
+            yield "D", word[2:]
+        else:
+            raise BadRequestError(f"{word} is not an option of Hadoop Streaming")
+
+
+def _properties(options: Sequence[tuple[str, str]]) -> dict[str, str]:
+    pairs = [pair for option, path in options if option in _CONF_FILES for pair in _read_conf(path)]
+    pairs += [_assignment(option, text) for option, text in options if option in _SETTINGS]
+    pairs += [(_PROPERTIES[option], value) for option, value in options if option in _PROPERTIES]
+    pairs += [(LAZY_OUTPUT, "true") for option, _ in options if option == "lazyOutput"]
+    return {LEGACY_NAMES.get(name.strip(), name.strip()): value for name, value in pairs}
+
+
+def _environment(assignments: Sequence[str]) -> dict[str, str]:
+    """Hadoop cuts these at spaces, and keeps the pieces that are assignments."""
+    env: dict[str, str] = {}
+    for text in assignments:
+        first, *others = text.lstrip(" ").split(" ")
+        kept = [first, *(piece for piece in others if "=" in piece)]
+        env.update(_assignment("cmdenv", piece) for piece in kept)
+    return env
+
+
+def _assignment(option: str, text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise BadRequestError(f"-{option} needs NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def _listed(lists: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(item for text in lists for item in text.split(",") if item))
+
+
+def _split_paths(text: str) -> Iterator[str]:
+    """Commas separate paths, except inside the braces of a glob."""
+    depth = start = 0
+    for mark in re.finditer(r"[{},]", text):
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if mark[0] == "," and depth <= 0:
+            yield text[start : mark.start()]
+            start = mark.end()
+    yield text[start:]
+
+
+class _WithoutDoctype(ElementTree.TreeBuilder):
+    def doctype(self, name: str, pubid: str | None, system: str | None) -> None:
+        raise ElementTree.ParseError("a DOCTYPE is not allowed")
+
+
+def _read_conf(path: str) -> Iterator[tuple[str, str]]:
+    try:
+        with Path(path).open("rb") as file:
+            text = file.read(MAX_DOCUMENT_BYTES + 1)
+        if len(text) > MAX_DOCUMENT_BYTES:
+            raise TooLargeError(f"{path} is larger than 1 MiB")
+        root = ElementTree.fromstring(text, ElementTree.XMLParser(target=_WithoutDoctype()))
+    except OSError as error:
+        raise BadRequestError(f"cannot read {path}: {error.strerror}") from error
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise BadRequestError(f"{path} is not a Hadoop configuration file: {error}") from error
+    for element in root:
+        name = element.findtext("name") or element.get("name")
+        if element.tag != "property" or not name:
+            raise BadRequestError(f"{path} may hold only <property> elements that have a <name>")
+        if value := element.findtext("value") or element.get("value"):
+            yield name, value
