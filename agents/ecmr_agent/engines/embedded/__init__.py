@@ -1,0 +1,1 @@
+"""Runs Streaming programs as child processes of the agent, with no Java."""

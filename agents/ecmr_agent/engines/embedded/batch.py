@@ -1,0 +1,137 @@
+"""Runs the tasks of one call on the engine's slots, trying each again when its program fails."""
+
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ecmr.errors import ProgramError, StoppedError
+from ecmr.streaming.settings import StreamingSettings
+from ecmr_agent.engines.base import Work
+from ecmr_agent.engines.embedded.attempt import Attempt
+from ecmr_agent.engines.embedded.environment import TaskName, task_environment
+from ecmr_agent.engines.embedded.processes import AttemptError, process_group
+from ecmr_agent.engines.embedded.reporter import Reporter
+from ecmr_agent.engines.embedded.slots import Slots
+from ecmr_agent.engines.embedded.sorting import Sorter
+from ecmr_agent.engines.embedded.tasks import Progress
+from ecmr_agent.stop import Stop
+
+
+@dataclass(frozen=True)
+class Task:
+    name: TaskName
+    size: int
+    body: Callable[[Attempt, Progress], str | None]
+
+
+class Batch:
+    def __init__(
+        self,
+        work: Work,
+        settings: StreamingSettings,
+        shipped: Path,
+        slots: Slots,
+        sort_memory: int,
+    ) -> None:
+        self.stop = Stop()
+        """Also ends the other tasks when one has failed for good."""
+        self._work = work
+        self._settings = settings
+        self._shipped = shipped
+        self._slots = slots
+        self._sort_memory = sort_memory
+        self._lock = threading.Lock()
+        self._fractions: dict[int, float] = {}
+        self._done = 0.0
+
+    def run(self, tasks: Sequence[Task]) -> list[str]:
+        """The files that the tasks made, in their order."""
+        total = sum(task.size + 1 for task in tasks)
+        # Largest first, so that no slot is left with a long task at the end.
+        order = sorted(range(len(tasks)), key=lambda index: -tasks[index].size)
+        with (
+            self._work.stop.calling(self.stop.request),
+            ThreadPoolExecutor(self._slots.count, "task") as pool,
+        ):
+            futures = {}
+            for index in order:
+                progress = partial(self._advance, index, (tasks[index].size + 1) / total)
+                futures[index] = pool.submit(self._run_task, tasks[index], progress)
+            try:
+                errors = [error for future in futures.values() if (error := future.exception())]
+            finally:
+                self.stop.request()
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, StoppedError))
+        return [file for index in range(len(tasks)) if (file := futures[index].result())]
+
+    def _run_task(self, task: Task, progress: Progress) -> str | None:
+        try:
+            with self._slots.hold(self.stop):
+                started = time.monotonic()
+                file = self._try_repeatedly(task, progress)
+                self._work.observer.busy(time.monotonic() - started)
+        except BaseException:
+            self.stop.request()
+            raise
+        progress(1)
+        return file
+
+    def _try_repeatedly(self, task: Task, progress: Progress) -> str | None:
+        settings, observer = self._settings, self._work.observer
+        attempts = (
+            settings.reduce_attempts if task.name.phase == "reduce" else settings.map_attempts
+        )
+        for number in range(attempts):
+            reporter = Reporter(settings.reporter_prefix)
+            try:
+                with self._attempt(task.name, number, reporter) as attempt:
+                    file = task.body(attempt, progress)
+            except AttemptError as error:
+                self.stop.check()
+                failure = str(error)
+                continue
+            finally:
+                if reporter.log:
+                    observer.log(f"{task.name}, attempt {number + 1}", reporter.log)
+            for (group, name), amount in reporter.counters.items():
+                observer.count(group, name, amount)
+            return file
+        raise ProgramError(
+            f"{failure} ({task.name}, attempt {attempts} of {attempts})",
+            stderr=reporter.log,
+            input_file=task.name.input_file,
+        )
+
+    @contextmanager
+    def _attempt(self, name: TaskName, number: int, reporter: Reporter) -> Iterator[Attempt]:
+        folder = Path(tempfile.mkdtemp(prefix=f"{name.phase}-", dir=self._work.scratch)).absolute()
+        try:
+            working, temporary = folder / "work", folder / "tmp"
+            working.mkdir()
+            temporary.mkdir()
+            for file in self._work.side_files:
+                (working / file.name).symlink_to(self._shipped / file.name)
+            env = task_environment(self._work, self._settings, name, number)
+            env |= {"PWD": str(working), "TMPDIR": str(temporary)}
+            with process_group(self.stop) as group:
+                sorter = Sorter(group, folder, self._sort_memory, self.stop)
+                yield Attempt(
+                    self._settings, folder, working, env, group, sorter, reporter, self.stop
+                )
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _advance(self, index: int, share: float, fraction: float) -> None:
+        with self._lock:
+            if (gain := fraction - self._fractions.get(index, 0)) > 0:
+                self._fractions[index] = fraction
+                self._done += gain * share
+                self._work.observer.progress(min(self._done, 1))

@@ -1,0 +1,154 @@
+"""Feeds a program and collects what it writes, from one thread."""
+
+import array
+import fcntl
+import os
+import select
+import subprocess
+import termios
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Self
+
+from ecmr.model import KIB
+from ecmr_agent.engines.embedded.processes import AttemptError
+from ecmr_agent.stop import Stop
+
+# What Hadoop's buffer and pipe hold: it notices no program that leaves less than this unread.
+UNREAD_LIMIT = 192 * KIB
+# How long a silent background process may keep the output open after the program has ended.
+LINGER_S = 1.0
+_PIPE_BYTES = 256 * KIB
+_TICK_MS = 100
+_LONGEST_NAP_MS = 16
+
+Sink = Callable[[bytes], object]
+
+
+class Pipes:
+    """A program's stdin, stdout and stderr.
+
+    Files would be cheaper, but programs can tell: `wc` pads its figures, and opening /dev/stdout
+    would empty the output.
+    """
+
+    def __init__(self) -> None:
+        self._open: set[int] = set()
+        self._unread, self._input = self._pipe()
+        self._output, output = self._pipe()
+        self._errors, errors = self._pipe()
+        self.child_ends = (self._unread, output, errors)
+        self._capacity = min(map(_enlarge, self.child_ends))
+        os.set_blocking(self._input, False)
+        self._pending = memoryview(b"")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close(*self._open)
+
+    def converse(
+        self,
+        process: subprocess.Popen[bytes],
+        blocks: Iterable[bytes],
+        output: Sink,
+        errors: Sink,
+        timeout_s: float | None,
+        stop: Stop,
+    ) -> bool:
+        """Returns when the program has ended: true unless it left much of its input unread."""
+        # Our copy of the program's stdin stays open, to measure what it has not read.
+        self._close(*self.child_ends[1:])
+        source = filter(None, blocks)
+        sinks = {self._output: output, self._errors: errors}
+        nap_ms, unread, last_progress = 0, 0, time.monotonic()
+        while sinks or not _has_ended(process):
+            stop.check()
+            if not self._pending and self._input in self._open:
+                self._pending = memoryview(next(source, b""))
+                if not self._pending:
+                    self._close(self._input)
+            moved = self._move(sinks)
+            was_unread, unread = unread, self._unread_bytes()
+            if moved or unread != was_unread:
+                last_progress = time.monotonic()
+            silence = time.monotonic() - last_progress
+            if silence > LINGER_S and process.poll() is not None:
+                if not self._move(sinks):
+                    break
+            elif timeout_s and silence > timeout_s:
+                raise AttemptError(f"read and wrote nothing for {timeout_s:g} s")
+            nap_ms = self._nap(nap_ms, moved)
+
+        unread = self._unread_bytes() + len(self._pending)
+        while unread <= UNREAD_LIMIT and (block := next(source, b"")):
+            unread += len(block)
+        return unread <= UNREAD_LIMIT
+
+    def _move(self, sinks: dict[int, Sink]) -> int:
+        poller = select.poll()
+        for descriptor in sinks:
+            poller.register(descriptor, select.POLLIN)
+        if self._pending:
+            poller.register(self._input, select.POLLOUT)
+        moved = 0
+        for descriptor, _ in poller.poll(_TICK_MS if sinks else 0):
+            if descriptor == self._input:
+                with suppress(BlockingIOError):
+                    written = os.write(descriptor, self._pending)
+                    self._pending = self._pending[written:]
+                    moved += written
+            elif data := os.read(descriptor, self._capacity):
+                sinks[descriptor](data)
+                moved += len(data)
+            else:
+                del sinks[descriptor]
+                self._close(descriptor)
+        return moved
+
+    def _nap(self, last_ms: int, moved: int) -> int:
+        """Lets the pipes fill, so that a program's small reads and writes do not each wake us."""
+        if self._output not in self._open:
+            return 0
+        if moved >= self._capacity // 2:
+            return last_ms // 2
+        poller = select.poll()
+        poller.register(self._output, 0)  # The program's end still wakes us at once.
+        poller.poll(last_ms)
+        return min(last_ms + (moved < self._capacity // 4), _LONGEST_NAP_MS)
+
+    def _unread_bytes(self) -> int:
+        count = array.array("i", [0])
+        fcntl.ioctl(self._unread, termios.FIONREAD, count)
+        return count[0]
+
+    def _pipe(self) -> tuple[int, int]:
+        try:
+            ends = os.pipe()
+        except OSError:
+            self._close(*self._open)
+            raise
+        self._open.update(ends)
+        return ends
+
+    def _close(self, *descriptors: int) -> None:
+        for descriptor in descriptors:
+            self._open.remove(descriptor)
+            os.close(descriptor)
+
+
+def _enlarge(pipe: int) -> int:
+    """Only Linux can, and only within the user's allowance. Returns the pipe's capacity."""
+    if not hasattr(fcntl, "F_SETPIPE_SZ"):
+        return 16 * KIB
+    with suppress(PermissionError):
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    return fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+
+
+def _has_ended(process: subprocess.Popen[bytes]) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(0.005)
+    return process.returncode is not None

@@ -1,0 +1,100 @@
+"""Gives each job its own copy of its files and unpacked archives.
+
+Permissions do not bind a job that runs as root, so no job is handed the cache itself.
+"""
+
+import hashlib
+import os
+import shutil
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from ecmr.errors import BadRequestError
+from ecmr.spec import ArchiveFormat
+from ecmr_agent.engines.base import SideFile, Work
+from ecmr_agent.engines.embedded.archives import FILE_MODE, unpack
+from ecmr_agent.stop import Stop
+
+KEEP_UNUSED_S = 7 * 86400
+
+
+class SideFiles:
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+        self._locks: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
+        self._locks_lock = threading.Lock()
+        for draft in cache.glob(".*"):
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def prepare(self, work: Work) -> Path:
+        """The folder that holds them all, so that one script can import another."""
+        folder = Path(work.job_folder, "side-files")
+        for file in work.side_files:
+            self._make_once(folder / file.name, partial(self._copy, file, work.stop))
+        return folder
+
+    def _copy(self, file: SideFile, stop: Stop, target: Path) -> None:
+        def copy_file(source: str, copy: str) -> None:
+            stop.check()
+            shutil.copy2(source, copy)
+
+        if not os.path.isfile(file.path):
+            raise BadRequestError(f"the job's file {file.name} is not a file at this site")
+        if file.unpack:
+            tree = self._unpacked(file, file.unpack, stop)
+            shutil.copytree(tree, target, symlinks=True, copy_function=copy_file)
+        else:
+            shutil.copyfile(file.path, target)
+            target.chmod(FILE_MODE)
+
+    def _unpacked(self, file: SideFile, kind: ArchiveFormat, stop: Stop) -> Path:
+        def make(draft: Path) -> None:
+            draft.mkdir()
+            unpack(Path(file.path), kind, draft, file.name, stop)
+
+        tree = self._cache / f"{_identity(file)}.{kind}"
+        with self._lock_for(tree), suppress(FileNotFoundError):
+            os.utime(tree)
+        self._make_once(tree, make)
+        self._evict_unused()
+        return tree
+
+    def _evict_unused(self) -> None:
+        for tree in self._cache.glob("[!.]*"):
+            with self._lock_for(tree):
+                if tree.exists() and tree.stat().st_mtime < time.time() - KEEP_UNUSED_S:
+                    shutil.rmtree(tree.rename(_draft_beside(tree)))
+
+    def _make_once(self, target: Path, make: Callable[[Path], None]) -> None:
+        with self._lock_for(target):
+            if os.path.lexists(target):
+                return
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = _draft_beside(target)
+            try:
+                make(draft)
+                draft.rename(target)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def _lock_for(self, target: Path) -> threading.Lock:
+        with self._locks_lock:
+            return self._locks.setdefault(target, threading.Lock())
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".{uuid.uuid4().hex}")
+
+
+def _identity(file: SideFile) -> str:
+    if not file.in_storage:
+        return os.path.basename(file.path)
+    status = os.stat(file.path)
+    version = (file.path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return hashlib.sha256(ascii(version).encode()).hexdigest()

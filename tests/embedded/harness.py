@@ -1,0 +1,125 @@
+"""Runs whole jobs on one embedded engine, the way the executor calls it."""
+
+import hashlib
+import itertools
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from ecmr.spec import JobSpec
+from ecmr.streaming.settings import StreamingSettings, normalise
+from ecmr_agent.engines.base import MapTask, ReduceTask, SideFile, Work
+from ecmr_agent.engines.embedded.engine import EmbeddedEngine
+from ecmr_agent.records.partitioning import partition_numbers
+from ecmr_agent.records.staged import RecordBlock
+from ecmr_agent.stop import Stop
+from ecmr_agent.storage.local import LocalStorage
+
+KEY_FIELD_COMPARATOR = {
+    "mapreduce.job.output.key.comparator.class": (
+        "org.apache.hadoop.mapreduce.lib.partition.KeyFieldBasedComparator"
+    )
+}
+SUM = (
+    'awk -F \'\t\' \'NR > 1 && $1"" != k { print k FS n; n = 0 } { k = $1""; n += $2 }'
+    " END { if (NR) print k FS n }'"
+)
+
+
+class Recorder:
+    def __init__(self):
+        self.fractions, self.logs, self.busy_s = [], [], []
+        self.counts = []
+
+    def progress(self, fraction):
+        self.fractions.append(fraction)
+
+    def count(self, group, name, amount):
+        self.counts.append((group, name, amount))
+
+    def log(self, task, stderr):
+        self.logs.append((task, stderr))
+
+    def busy(self, seconds):
+        self.busy_s.append(seconds)
+
+    @property
+    def counters(self):
+        totals = Counter()
+        for group, name, amount in self.counts:
+            totals[group, name] += amount
+        return dict(totals)
+
+
+class Site:
+    def __init__(self, root, slots=2, **options):
+        self.root = Path(root)
+        self.engine = EmbeddedEngine(slots, self.root / "state", **options)
+        self.observer = Recorder()
+        self._numbers = itertools.count()
+
+    def work(self, files=None, archives=None, **fields):
+        job = self.root / f"job{next(self._numbers)}"
+        (job / "scratch").mkdir(parents=True)
+        shipped = [self._ship(name, data, None) for name, data in (files or {}).items()]
+        shipped += [self._ship(name, data, kind) for name, (kind, data) in (archives or {}).items()]
+        return Work(
+            job_id=job.name,
+            step_tag="step",
+            submitter="ada",
+            spec=normalise(JobSpec(**{"input": "in", "output": "out", "mapper": "cat", **fields})),
+            side_files=shipped,
+            storage=LocalStorage(),
+            folder=str(job / "step"),
+            job_folder=str(job),
+            scratch=job / "scratch",
+            stop=Stop(),
+            observer=self.observer,
+        )
+
+    def _ship(self, name, data, kind):
+        path = self.root / hashlib.sha256(data).hexdigest()
+        path.write_bytes(data)
+        return SideFile(name, kind, str(path), in_storage=False)
+
+    def map_tasks(self, work, inputs):
+        """`inputs` is a list of contents, or a mapping from file names to contents."""
+        if not isinstance(inputs, dict):
+            inputs = {f"file{number}": data for number, data in enumerate(inputs)}
+        tasks = []
+        for number, (name, data) in enumerate(inputs.items()):
+            path = Path(work.job_folder, name)
+            path.write_bytes(data)
+            size = len(data)
+            tasks.append(MapTask(number, f"file:/home/{name}", 0, size, str(path), 0, size))
+        return tasks
+
+    def records(self, work, runs):
+        return b"".join(block for run in runs for block in self.engine.read_run(work, run))
+
+    def run_files(self, inputs, **fields):
+        engine, work = self.engine, self.work(**fields)
+        engine.check(work)
+        tasks = self.map_tasks(work, inputs)
+        if work.spec.reducers == 0:
+            parts = engine.map_only(work, tasks)
+        else:
+            runs = engine.combine(work, engine.map(work, tasks, combine_each=False))
+            parts = engine.reduce(work, self._partition(work, runs))
+        return {Path(part).name: Path(part).read_bytes() for part in parts}
+
+    def run(self, inputs, **fields):
+        return list(self.run_files(inputs, **fields).values())
+
+    def _partition(self, work, runs):
+        count = 2 if work.spec.reducers == "auto" else work.spec.reducers
+        block = RecordBlock(self.records(work, runs))
+        numbers = partition_numbers(block, StreamingSettings.of(work.spec), count)
+        tasks = []
+        for number in range(count):
+            run = f"{work.job_folder}/partition{number}"
+            records = block.take(np.flatnonzero(numbers == number))
+            self.engine.write_run(work, run, [records])
+            tasks.append(ReduceTask(number, [run] if records else []))
+        return tasks
