@@ -6,7 +6,12 @@ import numpy as np
 
 from ecmr.errors import BadRequestError
 from ecmr_controller.planning.balance_lp import Fluid, lower_bound, solve
-from ecmr_controller.planning.balance_search import CLOSE_ENOUGH, improve, round_to_splits
+from ecmr_controller.planning.balance_search import (
+    CLOSE_ENOUGH,
+    improve,
+    round_to_splits,
+    without_needless_moves,
+)
 from ecmr_controller.planning.map_phase import (
     Balance,
     Bottleneck,
@@ -57,7 +62,7 @@ def balance(problem: MapProblem) -> Balance:
             best = forecast
         if best.total_s <= goal * (1 + CLOSE_ENOUGH):
             break
-    best = improve(best, goal)
+    best = without_needless_moves(improve(best, goal))
     return best.balance() if worth_moving(problem, best.total_s) else unbalanced(problem)
 
 

@@ -14,7 +14,8 @@ CLOSE_ENOUGH = 0.01
 _SPLITS_PER_UNIT = 2500
 _FLOWS_PER_UNIT = 8
 _UNIT_SECONDS = 0.0005
-_MAX_UNITS = 1500
+_MAX_UNITS = 600
+_SHARE_OF_GAIN = 0.05
 
 # A source, the site where some of its splits run now, and the site where they would run instead.
 Shift = tuple[int, int, int]
@@ -63,12 +64,12 @@ def round_to_splits(problem: MapProblem, volumes: Floats) -> Indices:
 def improve(start: Forecast, goal: float) -> Forecast:
     """Shifts splits between sites until the phase is close to `goal` seconds.
 
-    It spends less time on that than it could gain, and counts its work so as to need no clock.
+    It spends a small share of the time that it could gain, counted in forecasts, not by a clock.
     """
     problem = start.problem
     best = current = start
-    units = min(_MAX_UNITS, (start.total_s - goal) / _UNIT_SECONDS / 4)
-    typical = float(np.median(problem.queue.sizes))
+    units = min(_MAX_UNITS, _SHARE_OF_GAIN * (start.total_s - goal) / _UNIT_SECONDS)
+    typical = max(float(np.median(problem.queue.sizes)), 1)
     step = (start.total_s - goal) / goal * start.moved.max()
     tried = {xxh3_64_intdigest(start.plan.data)}
     while units > 0 and best.total_s > goal * (1 + CLOSE_ENOUGH):
@@ -97,6 +98,22 @@ def improve(start: Forecast, goal: float) -> Forecast:
             else:
                 current = runner_up
     return best
+
+
+def without_needless_moves(forecast: Forecast) -> Forecast:
+    """Leaves at home the splits that their own site has time for."""
+    problem, plan = forecast.problem, forecast.plan.copy()
+    queue = problem.queue
+    starts = (forecast.placed.diagonal() == 0) * problem.startup
+    spare = np.maximum(forecast.map_phase_s - forecast.finish_s - starts, 0)
+    for source in np.flatnonzero(forecast.moved.any(axis=1)).tolist():
+        away = np.flatnonzero(plan[queue.of(source)] != source) + queue.starts[source]
+        room = float(seconds_at(spare[source], problem.slope[source]))
+        plan[away[fitting(queue.sizes[away], room)]] = source
+    if np.array_equal(plan, forecast.plan):
+        return forecast
+    leaner = Forecast(problem, plan)
+    return leaner if leaner.total_s <= forecast.total_s * (1 + 1e-8) else forecast
 
 
 def _strain(forecast: Forecast) -> float:
@@ -134,9 +151,9 @@ def _neighbours(forecast: Forecast, step: float, deadline: float) -> Iterator[In
     ]
     for shift in filter(has_room, direct):
         yield _shifted(problem, forecast.plan, shift, step)
-    for shift in direct:
-        if not has_room(shift) and not placed[shift[0], shift[2]]:
-            yield _shifted(problem, forecast.plan, shift, 0)
+    for size in (0, np.inf):
+        for shift in direct:
+            yield _shifted(problem, forecast.plan, shift, size)
     for shift in filter(has_room, rivals):
         yield _shifted(problem, forecast.plan, shift, step)
     for first in direct:
@@ -147,11 +164,11 @@ def _neighbours(forecast: Forecast, step: float, deadline: float) -> Iterator[In
 
 
 def _shifted(problem: MapProblem, plan: Indices, shift: Shift, step: float) -> Indices:
-    """Shifts as many splits as fit into `step` bytes, or else the smallest."""
+    """Shifts the splits that fit into `step` bytes, or else the smallest. Inf is the largest."""
     source, site, target = shift
     queue = problem.queue
     there = np.flatnonzero(plan[queue.of(source)] == site) + queue.starts[source]
-    chosen = fitting(queue.sizes[there], step)
+    chosen = np.arange(1) if step == np.inf else fitting(queue.sizes[there], step)
     plan = plan.copy()
     plan[there[chosen] if len(chosen) else there[-1:]] = target
     return plan

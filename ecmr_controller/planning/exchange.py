@@ -4,7 +4,7 @@ A `held` matrix gives, for each source and owner, the uncompressed bytes that th
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,6 +24,12 @@ from ecmr_controller.planning.network import (
 # Plans within this share of the fastest count as equally fast, and the fewest bytes win.
 NEARLY_AS_FAST = 0.01
 _CUT_ROUNDS = 12
+# Sizes are estimates and keys are whole, so a plan leaves some of the budget spare if it can.
+_BUDGET_SHARES = (0.97, 0.9999, 1.0)
+_OUT_OF_REACH = (
+    "no site can receive from all the sites that hold a part of the data; "
+    "check the sites' export rules and firewalls"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +80,7 @@ def reachable_owners(sizes: Floats, network: Network) -> Flags:
 
 def require_owners(allowed: Flags) -> None:
     if not allowed.any(axis=-1).all():
-        raise BadRequestError(
-            "no site can receive from all the sites that hold a part of the data; "
-            "check the sites' export rules and firewalls"
-        )
+        raise BadRequestError(_OUT_OF_REACH)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,23 +116,35 @@ def share_out(
 ) -> Floats:
     """The fraction that each option takes in the fastest plan. Sites hold `supply` bytes."""
     owning = np.isin(np.arange(len(supply)), options.owner)
-    best = _solve(options, supply, problem, owning, cuts)
-    if best is None:
-        kept = options.sizes[np.arange(len(options.lot)), options.owner]
-        order = np.lexsort((-kept, options.lot))
-        fewest = np.zeros(len(order))
-        fewest[order[np.diff(options.lot[order], prepend=-1) > 0]] = 1
-        require_owners(np.array([problem.budget != Budget()]))
-        raise problem.over_budget(options.held(fewest))
+    budget = problem.budget
+    for share in _BUDGET_SHARES:
+        tighter = replace(problem, budget=Budget(budget.max_bytes * share, budget.max_cost * share))
+        if best := _solve(options, supply, tighter, owning, cuts):
+            break
+    else:
+        raise _refusal(options, problem)
     # The LP charges every possible owner its start-up, which a site that owns nothing saves.
     while True:
         ready = np.maximum(problem.busy, best.uplinks_s) + problem.startup
         late = owning & (ready >= best.seconds * (1 - 1e-6)) & (problem.startup > 0)
         owning = owning & ~late
-        other = _solve(options, supply, problem, owning, cuts) if late.any() else None
+        other = _solve(options, supply, tighter, owning, cuts) if late.any() else None
         if other is None or other.seconds >= best.seconds:
             return best.fractions
         best = other
+
+
+def _refusal(options: Options, problem: ReduceProblem) -> BadRequestError:
+    """Blames the budget if the plan with the fewest bytes breaks it, and otherwise the links."""
+    kept = options.sizes[np.arange(len(options.lot)), options.owner]
+    left, fractions = np.ones(options.lot.max() + 1), np.zeros(len(kept))
+    for option in np.argsort(-kept, kind="stable"):
+        fractions[option] = min(options.limit[option], left[options.lot[option]])
+        left[options.lot[option]] -= fractions[option]
+    held = options.held(fractions)
+    if problem.budget.allows(problem.wire(held), problem.network):
+        return BadRequestError(_OUT_OF_REACH)
+    return problem.over_budget(held)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ Flags = NDArray[np.bool_]
 
 # Up to this many flows, each ending is an event of its own. Above it, endings are taken in batches.
 _EXACT_FLOWS = 48
-_BATCHES = 16
+_BATCHES = 32
 _UNLIMITED = 1e30
 
 
@@ -99,7 +99,7 @@ def share_links(sources: Indices, targets: Indices, sizes: Floats, network: Netw
     ends = np.zeros(len(sizes))
     times, sent = [0.0], [np.zeros(len(sizes))]
     active = np.flatnonzero(left > 0)
-    batch = len(active) // (4 * _BATCHES)
+    batch = len(active) // (3 * _BATCHES)
     while len(active):
         rates = _fair_rates(sources[active], downlinks[active], limits[active], capacity)
         needs = left[active] / rates

@@ -14,7 +14,7 @@ from ecmr_controller.planning.exchange import (
 )
 from ecmr_controller.planning.network import Flags, Floats, Indices, between_sites
 from ecmr_controller.planning.owners_pools import with_pools
-from ecmr_controller.planning.owners_whole import held_by, improve_owners
+from ecmr_controller.planning.owners_whole import held_by, improve_owners, within_budget
 from ecmr_controller.planning.paper_reduce import group_weights, select_reducers
 
 __all__ = [
@@ -118,6 +118,7 @@ def assign_partitions(sizes: Floats, problem: ReduceProblem, eligible: Flags) ->
     owners = np.argmax(allowed, axis=1)
     if len(order):
         owners[order] = _deal_partitions(sizes[order], allowed[order], problem)
+        owners = within_budget(sizes, allowed, owners, np.zeros_like(problem.network.pair), problem)
         heavy, light = order[:_SEARCHED_PARTITIONS], order[_SEARCHED_PARTITIONS:]
         others = held_by(sizes[light], owners[light])
         owners[heavy] = improve_owners(sizes[heavy], allowed[heavy], owners[heavy], others, problem)
@@ -193,13 +194,10 @@ def _settle_giants(
     class_of = np.repeat(np.arange(len(counts)), counts)
     owners = shares[class_of].argmax(axis=1)
     shares[class_of] = 0
-    owners = improve_owners(
-        sizes[class_of] / counts[class_of, None],
-        allowed[class_of],
-        owners,
-        pooled + sizes.T @ shares,
-        problem,
-    )
+    others = pooled + sizes.T @ shares
+    giants, allowed = sizes[class_of] / counts[class_of, None], allowed[class_of]
+    owners = within_budget(giants, allowed, owners, others, problem)
+    owners = improve_owners(giants, allowed, owners, others, problem)
     np.add.at(shares, (class_of, owners), 1 / counts[class_of])
 
 

@@ -8,8 +8,8 @@ from ecmr_controller.planning.network import Flags, Floats, Indices, seconds_at
 # Bounds on the matrix cells scored in one step and in a whole search.
 _STEP_CELLS = 200_000
 _SEARCH_CELLS = 3_000_000
-# A search may score one cell for each of these seconds that the exchange takes, and some for free.
-_CELL_SECONDS = 2e-6
+# A search may score one cell for each of these seconds that are at stake, and some for free.
+_CELL_SECONDS = 5e-6
 _FREE_CELLS = 20_000
 _FINALISTS = 24
 
@@ -18,6 +18,23 @@ def held_by(sizes: Floats, owners: Indices) -> Floats:
     held = np.zeros((sizes.shape[1],) * 2)
     np.add.at(held, owners, sizes)
     return held.T
+
+
+def within_budget(
+    sizes: Floats, allowed: Flags, owners: Indices, others: Floats, problem: ReduceProblem
+) -> Indices:
+    """Hands rows to their cheapest owners, greatest saving first, while the budget is broken."""
+    budget, rows = problem.budget, np.arange(len(sizes))
+    prices = problem.network.price
+    for per_byte, limit in ((np.ones_like(others), budget.max_bytes), (prices, budget.max_cost)):
+        costs = np.where(allowed, sizes @ problem.wire(per_byte), np.inf)
+        excess = (problem.wire(others) * per_byte).sum() + costs[rows, owners].sum() - limit
+        if excess > 0:
+            savings = costs[rows, owners] - costs.min(axis=1)
+            order = np.argsort(-savings, kind="stable")
+            changed = order[: np.searchsorted(savings[order].cumsum(), excess) + 1]
+            owners = np.where(np.isin(rows, changed), costs.argmin(axis=1), owners)
+    return owners
 
 
 def improve_owners(
@@ -35,7 +52,8 @@ def improve_owners(
     current = owners
     score = _scores(sizes, current[None], others, problem)[0]
     seen = {tuple(current): score}
-    effort = min(_SEARCH_CELLS, _FREE_CELLS + score / _CELL_SECONDS)
+    at_stake = score * sizes.sum() / (sizes.sum() + others.sum())
+    effort = min(_SEARCH_CELLS, _FREE_CELLS + at_stake / _CELL_SECONDS)
     effort = min(effort, 4 * cells * np.prod(allowed.sum(axis=1), dtype=float))
     first, second = np.triu_indices(min(len(items), 512))
     while effort > 0:

@@ -82,7 +82,8 @@ def _balancing(problem: MapProblem, volumes: Floats, times: Floats) -> Floats:
 def balance_by_equation_1(problem: MapProblem) -> Balance:
     """The least sum of differences between the sites' times, with serial transfers.
 
-    Needless transfers can make the times equal too, so ties go to the earliest end.
+    Needless transfers can make the times equal too. So ties go to the earliest end, and the
+    answer is normalised where that is no slower.
     """
     count, data = problem.site_count, problem.input_bytes
     rates = problem.network.alone * problem.compression_ratio
@@ -115,7 +116,8 @@ def balance_by_equation_1(problem: MapProblem) -> Balance:
     volumes = np.zeros((count, count))
     if values is not None:
         volumes[sources, targets] = values[flows] * byte
-    return _in_whole_splits(problem, volumes)
+    plans = (_in_whole_splits(problem, v) for v in (normalise(volumes, rates > 0), volumes))
+    return min(plans, key=lambda plan: plan.map_phase_s)
 
 
 def _in_whole_splits(problem: MapProblem, volumes: Floats) -> Balance:
