@@ -181,7 +181,8 @@ RULES = (
     ),
     _refused(
         "fs.* dfs.* hadoop.tmp.dir stream.tmpdir mapreduce.job.working.dir mapreduce.job.dir"
-        " mapred.local.dir mapreduce.cluster.* mapreduce.framework.name mapreduce.application.*"
+        " mapred.local.dir mapred.system.dir mapred.temp.dir mapred.acls.* mapred.permissions.*"
+        " mapreduce.cluster.* mapreduce.framework.name mapreduce.application.*"
         " mapreduce.jobtracker.* mapreduce.jobhistory.* yarn.resourcemanager.*"
         " yarn.timeline-service.* yarn.app.mapreduce.am.staging-dir*",
         "each site decides which cluster and file system a job uses",
