@@ -20,6 +20,11 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def load_document(path: Path, model: type[M]) -> M:
+    return validated(model, read_document(path), path)
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """A field that is left blank counts as absent."""
     try:
         with path.open("rb") as file:
             text = file.read(MAX_DOCUMENT_BYTES + 1)
@@ -35,7 +40,7 @@ def load_document(path: Path, model: type[M]) -> M:
         raise BadRequestError(f"{path} is not valid YAML: {_yaml_problem(error)}") from error
     if not isinstance(content, dict):
         raise BadRequestError(f"{path} must hold lines of the form `field: value`")
-    return validated(model, {key: value for key, value in content.items() if value != ""}, path)
+    return {key: value for key, value in content.items() if value not in ("", "null", "~")}
 
 
 def validated(model: type[M], content: object, source: object) -> M:

@@ -33,6 +33,10 @@ class UnavailableError(EcmrError):
     """A service or a peer cannot be reached now; trying again may work."""
 
 
+class UnreachableError(UnavailableError):
+    """A site is online, but cannot reach something that it needs."""
+
+
 class StorageError(EcmrError):
     """A site's storage refused a read or a write."""
 

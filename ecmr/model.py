@@ -52,5 +52,7 @@ Size = Annotated[int, Field(ge=0, lt=1 << 62), BeforeValidator(_bytes)]
 Rate = Annotated[float, Field(gt=0), BeforeValidator(_bytes_per_second)]
 Duration = Annotated[float, Field(ge=0), BeforeValidator(_seconds)]
 SiteName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")]
+Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,199}$")]
+"""Safe as a file name and in a URL."""
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Counters = dict[str, dict[str, int]]

@@ -1,5 +1,6 @@
 """What a user asks for."""
 
+import posixpath
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
@@ -38,6 +39,12 @@ def _variable_name(name: str) -> str:
     if "=" in name:
         raise ValueError(f"{name!r} cannot name a variable")
     return name
+
+
+def dataset_name(path: str) -> str:
+    """One name for `counts`, `counts/` and `./counts`."""
+    scheme, separator, rest = path.rpartition("://")
+    return scheme + separator + posixpath.normpath(rest)
 
 
 def as_list(value: object) -> object:
@@ -117,11 +124,15 @@ class JobSettings(Model):
 
     @property
     def output_path(self) -> str:
-        return self.output.path if isinstance(self.output, Delivery) else self.output
+        return dataset_name(self.output.path if isinstance(self.output, Delivery) else self.output)
 
     @property
     def output_site(self) -> str | None:
         return self.output.site if isinstance(self.output, Delivery) else None
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_wan_bytes is not None or self.max_cost is not None
 
     def input_at(self, site: str) -> list[str]:
         return self.input.get(site, []) if isinstance(self.input, dict) else self.input

@@ -53,6 +53,9 @@ class Observer(Protocol):
 
     def progress(self, fraction: float) -> None: ...
 
+    def waiting(self, reason: str | None) -> None:
+        """Why the step makes no progress, for users to read; None once it does again."""
+
     def count(self, group: str, name: str, amount: int) -> None:
         """Only for attempts that succeeded, so that each task counts once."""
 

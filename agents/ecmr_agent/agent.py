@@ -1,0 +1,181 @@
+"""The agent process: joins, serves its inbox, and polls the controller for work."""
+
+import logging
+import os
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+
+from ecmr import tls
+from ecmr.errors import BadRequestError, NotFoundError
+from ecmr.exports import ExportRules
+from ecmr.files import write_private
+from ecmr.protocol import Hello, JoinToken, Poll, Profile, Welcome
+from ecmr.serving import Address, claim_state_folder, listen, reload_certificate, tls_server
+from ecmr_agent.config import AgentConfig
+from ecmr_agent.controller_api import ControllerApi, patiently
+from ecmr_agent.engines.config import open_engine
+from ecmr_agent.errands import Errands
+from ecmr_agent.executor import Executor
+from ecmr_agent.file_cache import FileCache
+from ecmr_agent.identity import load_identity
+from ecmr_agent.inbox_server import inbox_app
+from ecmr_agent.outputs import OutputClaims
+from ecmr_agent.probes import Prober
+from ecmr_agent.roots import Roots, plain_path
+from ecmr_agent.site import Site
+from ecmr_agent.stop import Stop
+from ecmr_agent.storage.base import Storage
+from ecmr_agent.storage.config import open_storage
+from ecmr_agent.storage.local import LocalStorage
+from ecmr_agent.transports.config import Transports
+from ecmr_agent.transports.https import PeerConnections
+
+log = logging.getLogger(__name__)
+
+RENEW_CERTIFICATE_S = 24 * 3600
+PROGRESS_EVERY_S = 0.5
+
+
+class Agent:
+    def __init__(self, config: AgentConfig, token: JoinToken | None) -> None:
+        self._config = config
+        self._state = state = config.state.resolve()
+        self._forever = Stop()
+        self._fatal: BaseException | None = None
+        rules, address = ExportRules.parse(config.export), Address.parse(config.listen)
+        claim_state_folder(state)
+        storage = open_storage(config.storage)
+        engine = open_engine(config.engine, state, storage)
+        input_roots = _roots(storage, config.data, state)
+        output_roots = _roots(storage, [config.output], state) if config.output else input_roots
+        self._listener = listen(address)
+
+        # Only now that all else is known to work is the one-time token spent.
+        identity = load_identity(state, token)
+        self._controller = controller = ControllerApi(identity)
+        if not identity.joined:
+            patiently(controller.join, self._forever)
+            identity.model_copy(update={"joined": True}).save(state)
+        host = (
+            patiently(controller.own_host, self._forever) if address.is_wildcard else address.host
+        )
+        bound = Address(host, self._listener.getsockname()[1])
+        self._address = str(Address.parse(config.advertise) if config.advertise else bound)
+
+        self._key = tls.new_key()
+        self._peer_trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        transports = Transports(config.transport, state, storage, PeerConnections(self._peer_trust))
+        self._site = Site(
+            name=identity.token.site,
+            rules=rules,
+            input_roots=input_roots,
+            output_roots=output_roots,
+            outputs_in_use=OutputClaims(),
+            engine=engine,
+            transports=transports,
+            files=FileCache(state / "files", controller),
+            controller=controller,
+            threads=min(engine.capacity().slots, os.cpu_count() or 1),
+        )
+        self._executor = Executor(self._site, state / "jobs")
+        self._prober = Prober(config.probes, state, transports)
+        self._errands = Errands(self._site, self._prober, address.host)
+        self._welcome = self._greet()
+        app = inbox_app(transports.inbox, lambda: self._welcome.ticket_key)
+        self._server = tls_server(app, state / "certificate.pem", state / "key.pem")
+
+    def run(self) -> None:
+        """Until a signal ends the process, or the controller turns the site away."""
+        log.info("site %s is ready; peers reach it at %s", self._site.name, self._address)
+        self._in_background(self._poll)
+        self._in_background(self._tell_progress)
+        try:
+            self._server.run([self._listener])
+        finally:
+            self._prober.close()
+            self._site.transports.close()
+        if self._fatal:
+            raise self._fatal
+
+    def _in_background(self, loop: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                loop()
+            except Exception as error:
+                self._fatal = error
+                self._server.should_exit = True
+
+        threading.Thread(target=guarded, daemon=True).start()
+
+    def _profile(self) -> Profile:
+        capacity, config = self._site.engine.capacity(), self._config
+        return Profile(
+            endpoint=self._site.transports.endpoint(self._address),
+            engine=self._site.engine.name,
+            slots=capacity.slots,
+            startup_s=capacity.startup_s,
+            batch=capacity.batch,
+            rules=self._site.rules,
+            probes=config.probes.enabled,
+            up=config.up,
+            down=config.down,
+            egress_prices=config.egress_prices,
+        )
+
+    def _greet(self) -> Welcome:
+        public_key = self._key.public_key().public_bytes(
+            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        self._hello = Hello(profile=self._profile(), public_key=public_key.decode())
+        welcome = patiently(lambda: self._controller.hello(self._hello), self._forever)
+        write_private(self._state / "key.pem", tls.key_pem(self._key))
+        write_private(self._state / "certificate.pem", welcome.certificate.encode())
+        self._peer_trust.load_verify_locations(cadata=welcome.ca)
+        self._renew_at = time.monotonic() + RENEW_CERTIFICATE_S
+        return welcome
+
+    def _poll(self) -> None:
+        executor, errands = self._executor, self._errands
+
+        def poll() -> None:
+            state = Poll(
+                working_on=executor.working_on() + errands.working_on(), jobs=executor.jobs()
+            )
+            orders = self._controller.poll(state)
+            if orders.commands:
+                errands.stop_probes()
+            for command in orders.commands:
+                executor.start(command)
+            for errand in orders.errands:
+                errands.start(errand)
+            for job in orders.drop:
+                executor.drop(job)
+
+        while True:
+            if time.monotonic() > self._renew_at or self._profile() != self._hello.profile:
+                self._welcome = self._greet()
+                reload_certificate(self._server)
+            patiently(poll, self._forever)
+
+    def _tell_progress(self) -> None:
+        while True:
+            self._forever.pause(PROGRESS_EVERY_S)
+            self._executor.tell_progress()
+
+
+def _roots(storage: Storage, names: list[str], state: Path) -> Roots:
+    is_local = isinstance(storage, LocalStorage)
+    folders = []
+    for path in (plain_path(storage, name) for name in names):
+        if not is_local and not path.startswith("/"):
+            raise BadRequestError(f"the data root {path} must be an absolute path")
+        folders.append(storage.resolve(os.path.abspath(path)))
+        # HDFS may be down just now; jobs then say so.
+        if is_local and not os.path.isdir(path):
+            raise NotFoundError(f"the data root {path} is not a folder")
+    return Roots(storage, folders, private=[str(state)] if is_local else [])

@@ -1,0 +1,33 @@
+"""The agent's settings, from its file and its command line."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from ecmr.model import Model, Rate
+from ecmr.spec import as_list
+from ecmr_agent.engines.config import EngineConfig
+from ecmr_agent.probes import ProbeConfig
+from ecmr_agent.storage.config import StorageConfig
+from ecmr_agent.transports.config import TransportConfig
+
+Texts = Annotated[list[str], BeforeValidator(as_list)]
+
+
+class AgentConfig(Model):
+    state: Path
+    listen: str
+    advertise: str | None = None
+    """The address that peers use, if it is not the one listened on."""
+    data: Annotated[Texts, Field(min_length=1)]
+    output: str | None = None
+    """Keeps all job output here, so that the data roots are only read."""
+    export: Texts = Field(default_factory=list)
+    up: Rate | None = None
+    down: Rate | None = None
+    egress_prices: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
+    engine: EngineConfig = Field({}, validate_default=True)
+    storage: StorageConfig = Field({}, validate_default=True)
+    transport: TransportConfig = Field({}, validate_default=True)
+    probes: ProbeConfig = Field({}, validate_default=True)

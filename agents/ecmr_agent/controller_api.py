@@ -1,0 +1,111 @@
+"""The agent's calls to the controller."""
+
+import logging
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import httpx
+
+from ecmr import protocol
+from ecmr.errors import UnavailableError
+from ecmr.http import checked
+from ecmr.model import Model
+from ecmr.tls import trusting
+from ecmr_agent.identity import Identity
+from ecmr_agent.stop import Stop
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def patiently(call: Callable[[], T], stop: Stop) -> T:
+    """Repeats a call until the controller answers: site work outlives an outage."""
+    delay = 0.05
+    while True:
+        try:
+            return call()
+        except UnavailableError as error:
+            if delay == 0.05:
+                log.warning("%s; trying again", error)
+            stop.pause(delay)
+            delay = min(2 * delay, 2.0)
+
+
+class ControllerApi:
+    def __init__(self, identity: Identity) -> None:
+        self._identity = identity
+        self._http = httpx.Client(
+            base_url=f"{identity.token.url}/v1/agent",
+            verify=trusting(identity.token.ca),
+            headers={
+                "authorization": f"Bearer {identity.credential}",
+                "ecmr-protocol": str(protocol.PROTOCOL_VERSION),
+            },
+            timeout=httpx.Timeout(3 * protocol.POLL_SECONDS, connect=10),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=50),
+        )
+
+    def own_host(self) -> str:
+        """This machine's address on the way to the controller. No packet is sent."""
+        url = self._http.base_url
+        with self._reaching():
+            family, kind, _, _, address = socket.getaddrinfo(
+                url.host, url.port or 443, type=socket.SOCK_DGRAM
+            )[0]
+            with socket.socket(family, kind) as route:
+                route.connect(address)
+                return str(route.getsockname()[0])
+
+    def join(self) -> None:
+        token, credential = self._identity.token, self._identity.credential
+        self._post(
+            "join", protocol.Join(site=token.site, secret=token.secret, credential=credential)
+        )
+
+    def hello(self, hello: protocol.Hello) -> protocol.Welcome:
+        return protocol.Welcome.model_validate_json(self._post("hello", hello))
+
+    def poll(self, poll: protocol.Poll) -> protocol.Orders:
+        return protocol.Orders.model_validate_json(self._post("poll", poll))
+
+    def report(self, report: protocol.StepReport) -> None:
+        self._post("results", report)
+
+    def progress(self, progress: protocol.Progress) -> None:
+        self._post("progress", progress)
+
+    def spend(self, spend: protocol.Spend) -> None:
+        self._post("spend", spend)
+
+    def finish_errand(self, errand: str, result: protocol.ErrandResult) -> None:
+        self._post(f"errands/{errand}", result)
+
+    def relay(self, errand: str, blocks: Iterable[bytes]) -> None:
+        with self._reaching():
+            # The user may read slowly, as through a pager.
+            checked(self._http.put(f"errands/{errand}/content", content=blocks, timeout=None))
+
+    def download(self, job: str, sha256: str) -> Iterator[bytes]:
+        with self._reaching(), self._http.stream("GET", f"jobs/{job}/files/{sha256}") as response:
+            yield from checked(response).iter_bytes()
+
+    def _post(self, path: str, message: Model) -> bytes:
+        with self._reaching():
+            response = self._http.post(
+                path,
+                content=message.model_dump_json(),
+                headers={"content-type": "application/json"},
+            )
+        return checked(response).content
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.TransportError, socket.gaierror) as error:
+            raise UnavailableError(
+                f"cannot reach the controller at {self._identity.token.url}: {error}"
+            ) from error

@@ -1,0 +1,163 @@
+"""Runs the controller's commands, each in a thread, and clears finished jobs away."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ecmr.errors import BadRequestError, EcmrError, StoppedError
+from ecmr.plan import Clean
+from ecmr.protocol import Command, Progress, StepReport
+from ecmr.results import Failure, StepResult
+from ecmr_agent.controller_api import patiently
+from ecmr_agent.site import Site
+from ecmr_agent.steps.context import StepContext
+from ecmr_agent.steps.perform import perform, tidy
+from ecmr_agent.stop import Stop
+from ecmr_agent.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Running:
+    context: StepContext
+    abandon: Stop
+    """Unlike the context's stop, which a failing step also uses, this means nobody is waiting."""
+    finished: threading.Event
+
+
+class Executor:
+    def __init__(self, site: Site, folder: Path) -> None:
+        self._site = site
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._running: dict[str, _Running] = {}
+        self._cleaning: dict[str, str] = {}
+        self._told: dict[str, Progress] = {}
+        folder.mkdir(exist_ok=True)
+        self._workspaces = {path.name: Workspace(path) for path in folder.iterdir()}
+        for job, workspace in self._workspaces.items():
+            if workspace.is_prepared and workspace.record.output:
+                with suppress(EcmrError):
+                    site.outputs_in_use.claim(workspace.record.output, job)
+
+    def working_on(self) -> list[str]:
+        with self._lock:
+            return [*self._running, *self._cleaning]
+
+    def jobs(self) -> list[str]:
+        """Those with files here that nothing is deleting yet."""
+        with self._lock:
+            return [job for job in self._workspaces if job not in self._cleaning.values()]
+
+    def start(self, command: Command) -> None:
+        if isinstance(command.action, Clean):
+            report = StepReport(
+                job=command.job, step=command.step, attempt=command.attempt, result=StepResult()
+            )
+            self._clean(command.key, command.job, lambda: self._report(report, Stop()))
+            return
+        with self._lock:
+            if command.key in self._running:
+                return
+            workspace = self._workspaces.setdefault(
+                command.job, Workspace(self._folder / command.job)
+            )
+            context = StepContext(self._site, workspace, command)
+            running = self._running[command.key] = _Running(context, Stop(), threading.Event())
+        threading.Thread(target=self._run, args=[running], daemon=True).start()
+
+    def drop(self, job: str) -> None:
+        self._clean(job, job, lambda: None)
+
+    def tell_progress(self) -> None:
+        with self._lock:
+            contexts = {key: running.context for key, running in self._running.items()}
+        told, self._told = self._told, {}
+        for key, context in contexts.items():
+            progress = self._told[key] = Progress(
+                job=context.command.job,
+                step=context.command.step,
+                fraction=round(context.observer.fraction, 2),
+                note=context.observer.note,
+            )
+            # A step that is seen for the first time may well be over before anybody looks.
+            if key not in told:
+                self._told[key] = progress.model_copy(update={"fraction": 0, "note": ""})
+            elif progress != told[key]:
+                with suppress(EcmrError):
+                    self._site.controller.progress(progress)
+
+    def _run(self, running: _Running) -> None:
+        context, command = running.context, running.context.command
+        try:
+            with running.abandon.calling(context.stop.request):
+                result = perform(context)
+            running.abandon.check()
+            report = StepReport(
+                job=command.job, step=command.step, attempt=command.attempt, result=result
+            )
+            self._report(report, running.abandon)
+            tidy(context, succeeded=result.failure is None)
+        except StoppedError:
+            log.info("%s was stopped", command.key)
+        finally:
+            with self._lock:
+                del self._running[command.key]
+            running.finished.set()
+
+    def _report(self, report: StepReport, stop: Stop) -> None:
+        try:
+            patiently(lambda: self._site.controller.report(report), stop)
+        except BadRequestError as error:
+            failure = Failure(message=f"the controller refused the step's result: {error}")
+            refused = report.model_copy(update={"result": StepResult(failure=failure)})
+            with suppress(BadRequestError):
+                patiently(lambda: self._site.controller.report(refused), stop)
+
+    def _clean(self, key: str, job: str, then: Callable[[], None]) -> None:
+        def clean() -> None:
+            try:
+                self._remove(job)
+            except (EcmrError, OSError) as error:
+                log.warning("job %s: cannot delete its files yet: %s", job, error)
+                then()
+                # The job stays listed, so the controller orders another try.
+                Stop().pause(10)
+            else:
+                then()
+            finally:
+                with self._lock:
+                    del self._cleaning[key]
+
+        with self._lock:
+            if key in self._cleaning:
+                return
+            self._cleaning[key] = job
+        threading.Thread(target=clean, daemon=True).start()
+
+    def _remove(self, job: str) -> None:
+        with self._lock:
+            workspace = self._workspaces.get(job)
+            steps = [step for step in self._running.values() if step.context.command.job == job]
+        for step in steps:
+            step.abandon.request()
+        for step in steps:
+            step.finished.wait()
+        site = self._site
+        site.outputs_in_use.release(job)
+        if workspace is None:
+            return
+        if workspace.is_prepared:
+            record = workspace.record
+            site.engine.release(job, record.submitter)
+            storage = site.input_roots.storage.for_user(record.submitter)
+            for folder in filter(None, [record.draft, record.staging]):
+                storage.delete(folder)
+            site.transports.inbox.storage.delete(f"{site.transports.inbox.root}/{job}")
+        workspace.delete()
+        with self._lock:
+            self._workspaces.pop(job, None)

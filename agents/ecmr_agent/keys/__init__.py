@@ -1,0 +1,1 @@
+"""Finding the keys that several sites hold, and giving each one owner."""

@@ -1,0 +1,56 @@
+"""Rice coding of a sorted set of integers, within about 0.1 bit a value of its entropy.
+
+Each gap is cut into a quotient, written in unary, and a remainder of fixed width. The two go in
+separate bit strings, so that numpy can read and write either whole.
+"""
+
+import math
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ecmr.errors import StorageError
+
+_HEADER = struct.Struct("<IB")
+
+
+def encode(values: NDArray[np.uint64]) -> bytes:
+    """`values` rise strictly."""
+    if not len(values):
+        return _HEADER.pack(0, 0)
+    gaps = np.diff(values, prepend=np.uint64(0))
+    gaps[1:] -= np.uint64(1)
+    # The best width for geometric gaps is near log2(mean * ln 2).
+    width = min(round(math.log2(max(gaps.mean() * math.log(2), 1))), 63)
+    stops = np.cumsum((gaps >> np.uint64(width)).astype(np.int64) + 1) - 1
+    unary = np.zeros(stops[-1] + 1, np.uint8)
+    unary[stops] = 1
+    planes = [np.packbits((gaps >> np.uint64(bit)).astype(np.uint8) & 1) for bit in range(width)]
+    return (
+        _HEADER.pack(len(values), width) + np.concatenate([*planes, np.packbits(unary)]).tobytes()
+    )
+
+
+def decode(data: bytes) -> NDArray[np.uint64]:
+    if len(data) < _HEADER.size:
+        raise malformed()
+    count, width = _HEADER.unpack_from(data)
+    body = np.frombuffer(data, np.uint8, offset=_HEADER.size)
+    plane_bytes = (count + 7) // 8
+    stops = np.flatnonzero(np.unpackbits(body[width * plane_bytes :]).view(bool))
+    if width > 63 or len(stops) != count:
+        raise malformed()
+    gaps = (np.diff(stops, prepend=-1) - 1).astype(np.uint64) << np.uint64(width)
+    for bit in range(width):
+        plane = np.unpackbits(body[bit * plane_bytes :][:plane_bytes], count=count)
+        gaps |= plane.astype(np.uint64) << np.uint64(bit)
+    gaps[1:] += np.uint64(1)
+    values = np.cumsum(gaps, dtype=np.uint64)
+    if np.any(values[1:] <= values[:-1]):
+        raise malformed()
+    return values
+
+
+def malformed() -> StorageError:
+    return StorageError("a peer's list of keys is malformed")

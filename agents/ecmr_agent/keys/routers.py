@@ -1,0 +1,94 @@
+"""Routers turn records' tags into destinations. A key's records all get the same one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ecmr.plan import ByHash, ByPartition, ByReplies
+from ecmr_agent.keys.messages import Owners
+from ecmr_agent.keys.tags import Tags, fingerprints_of
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Destination:
+    site: str
+    number: int
+    """The lane or partition."""
+    local: bool = False
+
+
+class Router(Protocol):
+    destinations: Sequence[Destination]
+
+    def route(self, tags: Tags) -> Indices:
+        """For each record, a place in `destinations`."""
+
+
+class _Lanes:
+    """Spreads each group's keys over its site's reduce tasks."""
+
+    def __init__(self, groups: Sequence[tuple[str, bool]], lanes: Mapping[str, int]) -> None:
+        self.destinations: Sequence[Destination] = [
+            Destination(site, lane, local) for site, local in groups for lane in range(lanes[site])
+        ]
+        self._counts = np.array([lanes[site] for site, _ in groups], np.uint32)
+        self._firsts = np.cumsum(self._counts, dtype=np.intp) - self._counts
+
+    def _spread(self, groups: Indices, tags: Tags) -> Indices:
+        # The low bits, as the top ones chose the group.
+        return self._firsts[groups] + tags.astype(np.uint32) % self._counts[groups]
+
+
+class PartitionRouter:
+    def __init__(self, routing: ByPartition) -> None:
+        self.destinations: Sequence[Destination] = [
+            Destination(site, number) for number, site in enumerate(routing.owners)
+        ]
+
+    def route(self, tags: Tags) -> Indices:
+        return tags.astype(np.intp)
+
+
+class HashRouter(_Lanes):
+    def __init__(self, routing: ByHash) -> None:
+        sites = sorted(routing.shares)
+        super().__init__([(site, False) for site in sites], routing.lanes)
+        ends = np.cumsum([routing.shares[site] for site in sites])
+        self._bounds = (ends[:-1] / ends[-1] * 2**32).astype(np.uint64)
+
+    def route(self, tags: Tags) -> Indices:
+        return self._spread(np.searchsorted(self._bounds, fingerprints_of(tags, 32), "right"), tags)
+
+
+class ReplyRouter(_Lanes):
+    """Looks fingerprints up in a table on disk; one that is not there is this site's alone."""
+
+    def __init__(
+        self, routing: ByReplies, site: str, shared: Iterable[tuple[Tags, Owners]], scratch: Path
+    ) -> None:
+        sites = routing.finding.sites
+        super().__init__([*((name, False) for name in sites), (site, True)], routing.lanes)
+        self._bits = routing.finding.bits
+        self._local = len(sites)
+        key_path, owner_path = scratch / "shared", scratch / "owners"
+        with key_path.open("wb") as key_file, owner_path.open("wb") as owner_file:
+            for fingerprints, owners in shared:
+                key_file.write(fingerprints.data)
+                owner_file.write(owners.data)
+            # A last entry keeps the search within the table, and the table from being empty.
+            key_file.write(np.uint64(2**64 - 1).tobytes())
+            owner_file.write(np.uint16(self._local).tobytes())
+        self._shared = np.memmap(key_path, np.uint64, "r")
+        self._owners = np.memmap(owner_path, np.uint16, "r")
+
+    def route(self, tags: Tags) -> Indices:
+        fingerprints = fingerprints_of(tags, self._bits)
+        places = np.searchsorted(self._shared, fingerprints)
+        is_shared = self._shared[places] == fingerprints
+        return self._spread(np.where(is_shared, self._owners[places], self._local), tags)

@@ -1,0 +1,45 @@
+"""Keeps every path that a job names under the site's data roots."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ecmr.errors import ForbiddenError
+from ecmr_agent.storage.base import Storage
+
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/")
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def plain_path(storage: Storage, text: str) -> str:
+    return storage.path_of(text) if _URI.match(text) else text
+
+
+@dataclass(frozen=True)
+class Roots:
+    storage: Storage
+    folders: Sequence[str]
+    """With links followed. Relative paths start at the first."""
+    private: Sequence[str]
+    """The agent's own folders, which stay closed even if they lie under a root."""
+
+    def for_user(self, submitter: str) -> "Roots":
+        return replace(self, storage=self.storage.for_user(submitter))
+
+    def locate(self, text: str) -> str:
+        """The absolute path that a job's path or URI names."""
+        path = posixpath.join(self.folders[0], plain_path(self.storage, text))
+        return self.confine("/" + posixpath.normpath(path).lstrip("/"))
+
+    def confine(self, path: str) -> str:
+        real = self.storage.resolve(path)
+        if not any(is_within(real, folder) for folder in self.folders):
+            link = "" if real == path else ", once its links are followed"
+            raise ForbiddenError(f"{path} lies outside the site's data roots{link}")
+        if any(is_within(real, folder) for folder in self.private):
+            raise ForbiddenError(f"{path} lies in the agent's own folder")
+        return path

@@ -1,0 +1,1 @@
+"""What the agent does for each kind of step."""

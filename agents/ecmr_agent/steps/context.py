@@ -1,0 +1,163 @@
+"""One running step's view of its site, its job and its peers."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from ecmr.errors import StorageError
+from ecmr.exports import Level
+from ecmr.protocol import Command, Spend, shipment_folder
+from ecmr.results import Shipment
+from ecmr_agent.controller_api import patiently
+from ecmr_agent.engines.base import Work
+from ecmr_agent.shipping.receiver import verified_pieces
+from ecmr_agent.shipping.sender import Sender
+from ecmr_agent.shipping.stream import Cargo, Item, Unpacker, pack
+from ecmr_agent.site import Site
+from ecmr_agent.steps.observer import StepObserver
+from ecmr_agent.stop import Stop
+from ecmr_agent.storage.base import Storage
+from ecmr_agent.workspace import Artifact, Workspace
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class StepContext:
+    def __init__(self, site: Site, workspace: Workspace, command: Command) -> None:
+        self.site = site
+        self.workspace = workspace
+        self.command = command
+        self.stop = Stop()
+        self.observer = StepObserver()
+        self.local: Path = workspace.folder / f"{command.step}.{command.attempt}"
+        """On the agent's disk, for artifacts."""
+        self.scratch: Path = self.local / "scratch"
+        self.is_repeat = command.attempt > 1 or self.local.exists()
+        self.artifacts: list[Artifact] = []
+        self.shipments: list[Shipment] = []
+        self.spent: list[str] = []
+        """Paths in storage that nothing needs once this step's outcome is safe."""
+
+    @cached_property
+    def storage(self) -> Storage:
+        return self.site.input_roots.storage.for_user(self.workspace.record.submitter)
+
+    def folder(self, *, for_parts: bool = False) -> str:
+        """Parts are written beside the output, so that publishing them is a rename."""
+        record = self.workspace.record
+        parent = record.draft if for_parts and record.draft else record.staging
+        return f"{parent}/{self.command.step}.{self.command.attempt}"
+
+    @property
+    def landing(self) -> str:
+        """In storage, for received files that this step uses up."""
+        return f"{self.folder()}.in"
+
+    def work(self, *, for_parts: bool = False) -> Work:
+        record = self.workspace.record
+        (scratch := self.scratch / "engine").mkdir(exist_ok=True)
+        return Work(
+            job_id=self.command.job,
+            step_tag=self.command.key,
+            submitter=record.submitter,
+            spec=record.spec,
+            side_files=record.side_files,
+            storage=self.storage,
+            folder=self.folder(for_parts=for_parts),
+            job_folder=record.staging,
+            scratch=scratch,
+            stop=self.stop,
+            observer=self.observer,
+        )
+
+    @cached_property
+    def _inputs(self) -> list[Artifact]:
+        outcomes = map(self.workspace.outcome, self.command.after)
+        return [artifact for outcome in outcomes for artifact in outcome.artifacts]
+
+    def inputs(self, kind: str) -> list[Artifact]:
+        """What the steps before this one left here."""
+        return [artifact for artifact in self._inputs if artifact.kind == kind]
+
+    def size_of(self, path: str) -> int:
+        if not (entry := self.storage.stat(path)):
+            raise StorageError(f"the job's file {path} has vanished; run the job again")
+        return entry.size
+
+    def whole(self, artifact: Artifact) -> str:
+        """The path of a run or part, if a crash has not cut it short since it was written."""
+        if self.size_of(artifact.path) != artifact.size:
+            raise StorageError(f"the job's file {artifact.path} is damaged; run the job again")
+        return artifact.path
+
+    def in_parallel(
+        self, function: Callable[[T], R], values: Iterable[T], threads: int | None = None
+    ) -> list[R]:
+        """On the site's cores, by default. The first failure stops the rest."""
+        with ThreadPoolExecutor(threads or self.site.threads) as pool:
+            futures = [pool.submit(function, value) for value in values]
+            for future in as_completed(futures):
+                if error := future.exception():
+                    pool.shutdown(wait=False, cancel_futures=True)
+                    self.stop.request()
+                    raise error
+            return [future.result() for future in futures]
+
+    def ship(
+        self, level: Level, cargoes: Mapping[str, Cargo], zstd_levels: Mapping[str, int | None]
+    ) -> None:
+        """Sends to all targets at once. This is the only way that job data leaves for a peer."""
+        record = self.workspace.record
+        # Raw splits hold nothing that other sites have sent during this job.
+        inherited = record.input_rules if level == "raw" else self.workspace.inherited_rules()
+        for target in cargoes:
+            self.site.check_export(level, target, inherited)
+        onward = self.site.rules.at_home(self.site.name) & inherited
+
+        def send(target: str) -> None:
+            zstd_level = zstd_levels.get(target)
+            pieces = pack(onward, cargoes[target], zstd_level)
+            self.shipments.append(self._send(target, pieces, compressed=zstd_level is not None))
+
+        self.in_parallel(send, cargoes, threads=max(len(cargoes), 1))
+
+    def received(self, kind: str) -> Iterator[tuple[str, Item, Iterator[bytes]]]:
+        """The items that other sites shipped to this step, each with its sender."""
+        for shipment in self.command.incoming:
+            pieces = verified_pieces(self.site.transports.inbox, self.command.job, shipment)
+            unpacker = Unpacker(pieces, compressed=shipment.compressed)
+            self.workspace.inherit(unpacker.rules)
+            for item, blocks in unpacker:
+                self.stop.check()
+                if item.kind != kind:
+                    raise StorageError(f"site {shipment.source} sent a {item.kind}, not a {kind}")
+                yield shipment.source, item, blocks
+
+    def _send(self, target: str, pieces: Iterator[bytes], *, compressed: bool) -> Shipment:
+        job, step, spec = self.command.job, self.command.step, self.workspace.record.spec
+
+        def spend(size: int) -> None:
+            if spec.has_budget:
+                request = Spend(job=job, target=target, bytes=size)
+                patiently(lambda: self.site.controller.spend(request), self.stop)
+
+        sender = Sender(
+            self.site.transports.courier(self.command.peers[target], shipment_folder(job, step)),
+            self.stop,
+            patience_s=spec.site_timeout,
+            spend=spend,
+            note=self.observer.waiting,
+        )
+        sender.send(pieces, resume=self.is_repeat)
+        return Shipment(
+            step=step,
+            source=self.site.name,
+            target=target,
+            pieces=sender.pieces,
+            compressed=compressed,
+            sent_bytes=sender.sent_bytes,
+            seconds=sender.seconds,
+        )

@@ -1,0 +1,47 @@
+"""Gathers what an engine tells about one step."""
+
+import threading
+from collections import Counter, defaultdict, deque
+
+from ecmr.model import KIB, Counters
+from ecmr.results import LogEntry
+
+KEPT_LOGS = 20
+KEPT_STDERR_BYTES = 4 * KIB
+
+
+def stderr_text(stderr: bytes) -> str:
+    return stderr[-KEPT_STDERR_BYTES:].decode(errors="replace")
+
+
+class StepObserver:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._logs: deque[LogEntry] = deque(maxlen=KEPT_LOGS)
+        self.fraction = 0.0
+        self.note = ""
+        self.busy_s = 0.0
+
+    def progress(self, fraction: float) -> None:
+        self.fraction = fraction
+
+    def waiting(self, reason: str | None) -> None:
+        self.note = reason or ""
+
+    def count(self, group: str, name: str, amount: int) -> None:
+        with self._lock:
+            self._counters[group][name] += amount
+
+    def log(self, task: str, stderr: bytes) -> None:
+        if stderr:
+            with self._lock:
+                self._logs.append(LogEntry(task=task, text=stderr_text(stderr)))
+
+    def busy(self, seconds: float) -> None:
+        with self._lock:
+            self.busy_s += seconds
+
+    def output(self) -> tuple[Counters, list[LogEntry]]:
+        with self._lock:
+            return {name: dict(group) for name, group in self._counters.items()}, list(self._logs)

@@ -1,0 +1,108 @@
+"""Runs one command to a result that may be shown to the controller."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ecmr import plan
+from ecmr.errors import BadRequestError, EcmrError, ProgramError
+from ecmr.exports import USERS
+from ecmr.results import Failure, StepResult
+from ecmr_agent.shipping.receiver import DamagedShipmentError, inbox_folder
+from ecmr_agent.steps import key_finding, mapping, parts, prepare, reducing
+from ecmr_agent.steps.context import StepContext
+from ecmr_agent.steps.observer import stderr_text
+from ecmr_agent.workspace import Outcome
+
+log = logging.getLogger(__name__)
+
+_HANDLERS: dict[type, Callable[[StepContext, Any], StepResult]] = {
+    plan.Prepare: prepare.prepare,
+    plan.SendSplits: mapping.send_splits,
+    plan.Map: mapping.map_splits,
+    plan.Combine: mapping.combine,
+    plan.Announce: key_finding.announce,
+    plan.Match: key_finding.match,
+    plan.Reply: key_finding.reply,
+    plan.Route: reducing.route,
+    plan.Exchange: reducing.exchange,
+    plan.Reduce: reducing.reduce,
+    plan.Deliver: parts.deliver,
+    plan.Collect: parts.collect,
+    plan.Publish: parts.publish,
+    plan.Retire: parts.retire,
+}
+
+
+def perform(context: StepContext) -> StepResult:
+    """An attempt that has succeeded is never run again: mappers need not be deterministic."""
+    command, workspace = context.command, context.workspace
+    if workspace.has_outcome(command.step):
+        outcome = workspace.outcome(command.step)
+        if outcome.attempt == command.attempt:
+            return outcome.result
+    started = time.monotonic()
+    try:
+        shutil.rmtree(context.local, ignore_errors=True)
+        context.scratch.mkdir(parents=True)
+        result = _HANDLERS[type(command.action)](context, command.action)
+        result = _completed(context, result, started)
+        outcome = Outcome(attempt=command.attempt, result=result, artifacts=context.artifacts)
+        workspace.save_outcome(command.step, outcome)
+    except Exception as error:
+        return _completed(context, _failed(context, error), started)
+    return result
+
+
+def tidy(context: StepContext, *, succeeded: bool) -> None:
+    """Frees space early. Whatever this misses goes with the job."""
+    shutil.rmtree(context.scratch, ignore_errors=True)
+    if not succeeded:
+        return
+    inbox, command = context.site.transports.inbox, context.command
+    try:
+        for shipment in command.incoming:
+            inbox.storage.delete(inbox_folder(inbox, command.job, shipment))
+        for path in [*context.spent, *([context.landing] if command.incoming else [])]:
+            context.storage.delete(path)
+    except (EcmrError, OSError) as error:
+        log.warning("job %s: cannot delete used files: %s", command.job, error)
+
+
+def _failed(context: StepContext, error: Exception) -> StepResult:
+    key = context.command.key
+    if isinstance(error, EcmrError | OSError):
+        message = str(error)
+        log.warning("%s: %s", key, message)
+    else:
+        # The text of an unforeseen error may quote job data, so it stays at the site.
+        message = f"the agent hit an internal error ({type(error).__name__}); see its log"
+        log.error("%s failed", key, exc_info=error)
+    program = error if isinstance(error, ProgramError) else ProgramError("")
+    failure = Failure(
+        message=message.encode(errors="backslashreplace").decode(),
+        input_file=program.input_file,
+        stderr=stderr_text(program.stderr),
+        bad_request=isinstance(error, BadRequestError | ProgramError)
+        and isinstance(context.command.action, plan.Prepare),
+    )
+    resend = [error.step] if isinstance(error, DamagedShipmentError) else []
+    return StepResult(failure=failure, resend=resend)
+
+
+def _completed(context: StepContext, result: StepResult, started: float) -> StepResult:
+    counters, logs = context.observer.output()
+    update: dict[str, object] = {
+        "seconds": time.monotonic() - started,
+        "busy_s": context.observer.busy_s,
+        "shipments": context.shipments,
+    }
+    if (context.site.rules & context.workspace.inherited_rules()).allows("partials", USERS):
+        return result.model_copy(update=update | {"counters": counters, "logs": logs})
+    if (failure := result.failure) and failure.stderr:
+        log.warning("%s: the program's stderr ends with %r", context.command.key, failure.stderr)
+        note = "(withheld by an export rule; the site's operator has it in the agent's log)"
+        update["failure"] = failure.model_copy(update={"stderr": note})
+    return result.model_copy(update=update | {"withheld": bool(counters or logs)})

@@ -1,0 +1,110 @@
+"""What a site remembers about one job, on disk so that it outlives the agent."""
+
+import shutil
+import threading
+from pathlib import Path
+from typing import Literal
+
+from ecmr.errors import StorageError
+from ecmr.exports import UNRESTRICTED, ExportRules
+from ecmr.files import write_private
+from ecmr.model import Model
+from ecmr.results import StepResult
+from ecmr.spec import JobSpec
+from ecmr.streaming.settings import StreamingSettings
+from ecmr_agent.engines.base import SideFile
+
+
+class JobRecord(Model):
+    spec: JobSpec
+    submitter: str
+    staging: str
+    output: str | None
+    draft: str | None
+    """Where parts wait for the commit, if this site holds output."""
+    replaces: str | None
+    input_paths: frozenset[str]
+    input_rules: ExportRules
+    side_files: list[SideFile]
+
+
+class Artifact(Model):
+    """A file that a step left for later steps at this site."""
+
+    kind: Literal["run", "part", "announcement", "announced", "holdings", "reply"]
+    path: str
+    """In storage for a run or a part; otherwise on the agent's disk."""
+    size: int = 0
+    number: int = 0
+    """The lane, partition or shard."""
+    site: str | None = None
+    """Where a routed run is reduced, or whose announcement this is."""
+    local: bool = False
+    """No other site holds the run's keys."""
+    tags: str | None = None
+
+
+class Outcome(Model):
+    attempt: int
+    result: StepResult
+    artifacts: list[Artifact]
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self.job_id = folder.name
+        self.folder = folder
+        self._lock = threading.Lock()
+        self._record: JobRecord | None = None
+
+    @property
+    def is_prepared(self) -> bool:
+        return self._record is not None or (self.folder / "job.json").exists()
+
+    @property
+    def record(self) -> JobRecord:
+        if self._record is None:
+            self._record = JobRecord.model_validate_json(self._read("job.json"))
+        return self._record
+
+    @property
+    def settings(self) -> StreamingSettings:
+        return StreamingSettings.of(self.record.spec)
+
+    def save_record(self, record: JobRecord) -> None:
+        write_private(self.folder / "job.json", record.model_dump_json().encode())
+        self._record = record
+
+    def inherited_rules(self) -> ExportRules:
+        """The rules of all other sites whose data the job has brought here."""
+        path = self.folder / "rules.json"
+        if not path.exists():
+            return self.record.input_rules if self.is_prepared else UNRESTRICTED
+        return ExportRules.model_validate_json(path.read_bytes())
+
+    def inherit(self, rules: ExportRules) -> None:
+        with self._lock:
+            before = self.inherited_rules()
+            if (after := before & rules) != before:
+                write_private(self.folder / "rules.json", after.model_dump_json().encode())
+
+    def has_outcome(self, step: str) -> bool:
+        return (self.folder / f"{step}.outcome").exists()
+
+    def outcome(self, step: str) -> Outcome:
+        return Outcome.model_validate_json(self._read(f"{step}.outcome"))
+
+    def save_outcome(self, step: str, outcome: Outcome) -> None:
+        write_private(self.folder / f"{step}.outcome", outcome.model_dump_json().encode())
+
+    def delete(self) -> None:
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            raise StorageError(
+                "the job's files are gone from the agent's state folder; run the job again"
+            ) from None

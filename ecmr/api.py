@@ -1,0 +1,207 @@
+"""What the REST API takes from users and gives back."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import ConfigDict, Field
+
+from ecmr.errors import ConflictError
+from ecmr.model import MIB, Counters, Digest, Duration, Model, SiteName
+from ecmr.results import Failure, LogEntry, Part
+from ecmr.spec import Strategy
+
+MAX_FILE_BYTES = 2048 * MIB
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    SUBMITTER = "submitter"
+    ADMIN = "admin"
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    COMMITTING = "committing"
+    STOPPING = "stopping"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+
+
+class Problem(Model):
+    detail: str
+
+
+class UploadedFile(Model):
+    sha256: Digest
+
+
+class SiteProgress(Model):
+    site: str
+    activity: str
+    mapped: float = Field(description="The share of this site's map work that is done.")
+    note: str = ""
+
+
+class JobStatus(Model):
+    id: str
+    name: str
+    submitter: str
+    state: JobState
+    output: str
+    submitted_at: datetime
+    finished_at: datetime | None
+    waiting_for: str = ""
+    failure: Failure | None
+    sites: list[SiteProgress] = Field(default_factory=list)
+
+
+class SiteLog(LogEntry):
+    site: str
+
+
+class Flow(Model):
+    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
+
+    source: str = Field(alias="from")
+    target: str = Field(alias="to")
+    bytes: int
+
+
+class WanBytes(Model):
+    total: int
+    balance: int
+    keys: int
+    exchange: int
+    delivery: int
+
+
+class Activity(Model):
+    site: str
+    activity: str
+    start_s: float
+    end_s: float
+
+
+class SiteInput(Model):
+    site: str
+    files: int
+    bytes: int
+    keys: int = Field(description="Distinct partition keys in each run of partials, summed.")
+
+
+class Prediction(Model):
+    strategy: Strategy
+    makespan_s: float
+    wan_bytes: int
+    cost: float
+    map_phase_s: float
+    moves: list[Flow]
+    exchange: str
+    bottleneck: str
+    learned: bool = Field(description="False if the job is new, so that its rates are guesses.")
+
+
+class Refusal(Model):
+    strategy: Strategy
+    reason: str
+
+
+class Forecast(Model):
+    """What would happen, and why."""
+
+    strategy: Strategy
+    inputs: list[SiteInput]
+    predictions: list[Prediction]
+    refusals: list[Refusal]
+
+
+class Report(Model):
+    id: str
+    name: str
+    state: JobState
+    strategy: Strategy
+    makespan_s: float
+    wan_bytes: WanBytes
+    cost: float
+    links: list[Flow]
+    input_bytes_read: int
+    inputs: list[SiteInput]
+    counters: Counters
+    withheld_by: list[str] = Field(description="Sites whose counters and logs may not be shown.")
+    timeline: list[Activity]
+    predicted: Prediction | None
+    decisions: list[str]
+    auto_would_save_bytes: int | None = Field(
+        description="With a number of reducers: the WAN bytes that `reducers: auto` should save. "
+        "An upper bound until the job has run once with `auto`."
+    )
+    failure: Failure | None
+
+
+class DatasetPart(Part):
+    site: str
+
+
+class Dataset(Model):
+    name: str
+    job: str
+    owner: str
+    created_at: datetime
+    complete: bool = Field(description="False while it is being published or removed.")
+    sites: list[str]
+    parts: list[DatasetPart]
+
+    def check_complete(self) -> None:
+        if not self.complete:
+            raise ConflictError(f"the dataset {self.name} is being published or removed")
+
+
+class Link(Model):
+    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
+
+    source: str = Field(alias="from")
+    target: str = Field(alias="to")
+    rate: float = Field(description="Bytes a second; 0 if the peer could not be reached.")
+    method: str
+    measured_at: datetime
+    probe_bytes: int = Field(description="Sent by all probes of this link so far.")
+
+
+class Site(Model):
+    name: str
+    joined: bool
+    online: bool
+    address: str | None = None
+    engine: str | None = None
+    transport: str | None = None
+    slots: int | None = None
+    export: str | None = None
+    up: float | None = None
+    down: float | None = None
+    links: list[Link] = Field(default_factory=list)
+
+
+class NewSite(Model):
+    name: SiteName
+
+
+class NewToken(Model):
+    name: SiteName
+    role: Role = Role.SUBMITTER
+    lifetime: Duration = Field(90 * 86400, gt=0, le=3650 * 86400)
+
+
+class Token(Model):
+    name: str
+    role: Role
+    expires_at: datetime | None
+
+
+class Secret(Model):
+    token: str

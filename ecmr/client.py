@@ -1,0 +1,203 @@
+"""The Python client of the REST API."""
+
+import hashlib
+import os
+import textwrap
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import Field
+
+from ecmr import api
+from ecmr.documents import load_document
+from ecmr.errors import BadRequestError, TooLargeError, UnavailableError
+from ecmr.http import checked
+from ecmr.model import Model
+from ecmr.spec import JobSpec
+from ecmr.tls import trusting
+
+RECONNECT_SECONDS = 60.0
+
+M = TypeVar("M", bound=Model)
+
+
+class ClientConfig(Model):
+    url: str = Field(pattern=r"^https://")
+    token: str = Field(repr=False, pattern=r"^[!-~]+$")
+    ca: str | None = None
+
+    def as_yaml(self) -> str:
+        ca = f"ca: |\n{textwrap.indent(self.ca, '  ')}" if self.ca else ""
+        return f"url: {self.url}\ntoken: {self.token}\n{ca}"
+
+
+class Client:
+    def __init__(self, config: ClientConfig) -> None:
+        self.config = config
+        self._http = httpx.Client(
+            base_url=f"{config.url.rstrip('/')}/v1",
+            verify=trusting(config.ca),
+            headers={"authorization": f"Bearer {config.token}"},
+            timeout=httpx.Timeout(120, connect=10),
+        )
+
+    @classmethod
+    def from_file(cls, path: str | Path | None = None) -> Self:
+        """From a file such as the controller's `admin.yaml`; by default, `$ECMR_CONFIG`."""
+        if not (path := path or os.environ.get("ECMR_CONFIG")):
+            raise BadRequestError(
+                "no controller is set: point ECMR_CONFIG at a file such as the controller's "
+                "admin.yaml, or give --site NAME=DIR to run on this machine"
+            )
+        return cls(load_document(Path(path), ClientConfig))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def upload(self, path: Path) -> str:
+        """Stores a file for jobs to ship, and returns its SHA-256."""
+        if path.stat().st_size > api.MAX_FILE_BYTES:
+            raise TooLargeError(f"{path} is larger than 2 GiB, the limit for a shipped file")
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if digest not in self._call("GET", "/files", params={"sha256": digest}).json():
+                file.seek(0)
+                return self._one(api.UploadedFile, "POST", "/files", content=file).sha256
+        return digest
+
+    def submit(self, spec: JobSpec, idempotency_key: str | None = None) -> api.JobStatus:
+        """A repeat with the same key returns the first job in place of starting another."""
+        headers = {"idempotency-key": quote(idempotency_key or uuid.uuid4().hex)}
+        return self._one(api.JobStatus, "POST", "/jobs", json=_json(spec), headers=headers)
+
+    def plan(self, spec: JobSpec) -> api.Forecast:
+        return self._one(api.Forecast, "POST", "/plans", json=_json(spec), timeout=None)
+
+    def jobs(self, limit: int = 100) -> list[api.JobStatus]:
+        return self._many(api.JobStatus, "GET", "/jobs", params={"limit": limit})
+
+    def status(self, job: str) -> api.JobStatus:
+        return self._one(api.JobStatus, "GET", f"/jobs/{_segment(job)}")
+
+    def follow(self, job: str) -> Iterator[api.JobStatus]:
+        """The job's status at each change, to its end. Rides out a controller's restart."""
+        give_up_at = time.monotonic()
+        while True:
+            try:
+                with self._stream(f"/jobs/{_segment(job)}/events") as response:
+                    for line in _lines(response):
+                        give_up_at = time.monotonic() + RECONNECT_SECONDS
+                        if line.startswith(b"data: "):
+                            yield (status := api.JobStatus.model_validate_json(line[6:]))
+                            if status.state.is_final:
+                                return
+            except UnavailableError:
+                if time.monotonic() > give_up_at:
+                    raise
+            time.sleep(0.5)
+
+    def wait(self, job: str) -> api.JobStatus:
+        *_, last = self.follow(job)
+        return last
+
+    def cancel(self, job: str) -> api.JobStatus:
+        return self._one(api.JobStatus, "POST", f"/jobs/{_segment(job)}/cancel")
+
+    def report(self, job: str) -> api.Report:
+        return self._one(api.Report, "GET", f"/jobs/{_segment(job)}/report")
+
+    def logs(self, job: str) -> list[api.SiteLog]:
+        return self._many(api.SiteLog, "GET", f"/jobs/{_segment(job)}/logs")
+
+    def datasets(self) -> list[api.Dataset]:
+        return self._many(api.Dataset, "GET", "/datasets")
+
+    def dataset(self, name: str) -> api.Dataset:
+        return self._one(api.Dataset, "GET", "/dataset", params={"name": name})
+
+    def read_part(self, dataset: api.Dataset, part: api.DatasetPart) -> Iterator[bytes]:
+        query = {"name": dataset.name, "part": part.name, "job": dataset.job}
+        with self._stream("/dataset/content", params=query) as response:
+            yield from response.iter_bytes()
+
+    def read(self, name: str) -> Iterator[bytes]:
+        """The dataset's parts, one after another."""
+        dataset = self.dataset(name)
+        dataset.check_complete()
+        for part in dataset.parts:
+            yield from self.read_part(dataset, part)
+
+    def remove(self, name: str) -> None:
+        self._call("DELETE", "/dataset", params={"name": name})
+
+    def sites(self) -> list[api.Site]:
+        return self._many(api.Site, "GET", "/sites")
+
+    def add_site(self, name: str) -> str:
+        """Returns the site's one-time join token."""
+        return self._one(api.Secret, "POST", "/sites", json={"name": name}).token
+
+    def remove_site(self, name: str) -> None:
+        self._call("DELETE", f"/sites/{_segment(name)}")
+
+    def probe_links(self) -> list[api.Site]:
+        """Measures the links now, and returns when that is done."""
+        return self._many(api.Site, "POST", "/links/probe", timeout=None)
+
+    def tokens(self) -> list[api.Token]:
+        return self._many(api.Token, "GET", "/tokens")
+
+    def add_token(self, token: api.NewToken) -> str:
+        return self._one(api.Secret, "POST", "/tokens", json=_json(token)).token
+
+    def revoke_token(self, name: str) -> None:
+        self._call("DELETE", f"/tokens/{_segment(name)}")
+
+    def _one(self, model: type[M], method: str, path: str, **options: Any) -> M:
+        return model.model_validate_json(self._call(method, path, **options).content)
+
+    def _many(self, model: type[M], method: str, path: str, **options: Any) -> list[M]:
+        return [model.model_validate(item) for item in self._call(method, path, **options).json()]
+
+    def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
+        with self._reaching():
+            return checked(self._http.request(method, path, **options))
+
+    @contextmanager
+    def _stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
+        with self._reaching(), self._http.stream("GET", path, **options) as response:
+            yield checked(response)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TransportError as error:
+            raise UnavailableError(
+                f"no full answer from the controller at {self.config.url}: {error}"
+            ) from error
+
+
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    # Not `iter_lines`, which also cuts at Unicode line separators inside a JSON text.
+    rest = b""
+    for block in response.iter_bytes():
+        *lines, rest = (rest + block).split(b"\n")
+        yield from lines
+
+
+def _json(model: Model) -> dict[str, Any]:
+    return model.model_dump(mode="json")
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="").replace(".", "%2E")

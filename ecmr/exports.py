@@ -1,0 +1,58 @@
+"""Export rules: what may leave a site, and for where."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from ecmr.errors import BadRequestError
+from ecmr.model import Model
+
+Level = Literal["none", "partials", "raw"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+USERS = "users"
+"""The destination of fetched results, counters and logs."""
+
+
+class ExportRules(Model):
+    default: Level = "none"
+    named: dict[str, Level] = Field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, rules: Iterable[str]) -> "ExportRules":
+        """From `LEVEL[:SITE]` texts. A rule that names a destination overrides the general one."""
+        levels: dict[str | None, Level] = {}
+        for rule in rules:
+            level, colon, destination = (part.strip() for part in rule.partition(":"))
+            if level not in LEVELS or (colon and not destination):
+                raise BadRequestError(
+                    f"export rule {rule!r} must be none, partials or raw, with an optional :SITE"
+                )
+            if levels.setdefault(destination or None, level) != level:
+                raise BadRequestError(f"two export rules disagree on {destination or 'all sites'}")
+        named = {site: level for site, level in levels.items() if site}
+        return cls(default=levels.get(None, "none"), named=named)
+
+    def level_for(self, destination: str) -> Level:
+        return self.named.get(destination, self.default)
+
+    def allows(self, level: Level, destination: str) -> bool:
+        return LEVELS.index(self.level_for(destination)) >= LEVELS.index(level)
+
+    def at_home(self, site: str) -> "ExportRules":
+        """The rules that travel with `site`'s data: it may always go back there."""
+        return ExportRules(default=self.default, named=self.named | {site: "raw"})
+
+    def __and__(self, other: "ExportRules") -> "ExportRules":
+        """What both allow."""
+        named = {
+            site: min(self.level_for(site), other.level_for(site), key=LEVELS.index)
+            for site in sorted(self.named.keys() | other.named.keys())
+        }
+        return ExportRules(default=min(self.default, other.default, key=LEVELS.index), named=named)
+
+    def __str__(self) -> str:
+        return ", ".join([self.default, *(f"{level}:{site}" for site, level in self.named.items())])
+
+
+UNRESTRICTED = ExportRules(default="raw")

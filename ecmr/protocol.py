@@ -1,0 +1,194 @@
+"""Messages between the controller and its agents. Agents call; the controller only answers."""
+
+import base64
+import hashlib
+import hmac
+from typing import Literal, Self
+
+from pydantic import Field
+
+from ecmr.errors import BadRequestError
+from ecmr.exports import ExportRules
+from ecmr.links import Endpoint, Measurement, Peer
+from ecmr.model import Identifier, Model, SiteName
+from ecmr.plan import SiteAction
+from ecmr.results import PartName, Shipment, StepResult
+
+PROTOCOL_VERSION = 1
+"""Covers these messages, the record format and the shipment format."""
+
+POLL_SECONDS = 10.0
+
+
+class JoinToken(Model):
+    url: str
+    ca: str | None
+    site: SiteName
+    secret: str = Field(repr=False)
+
+    def encode(self) -> str:
+        return "ecmr1." + base64.urlsafe_b64encode(self.model_dump_json().encode()).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        try:
+            return cls.model_validate_json(base64.urlsafe_b64decode(text.split("ecmr1.", 1)[1]))
+        except (ValueError, IndexError):
+            raise BadRequestError(
+                "the join token is damaged; copy the whole line that `ecmr site add` printed"
+            ) from None
+
+
+class Join(Model):
+    """The agent picks its own credential, so that a lost answer does not waste the token."""
+
+    site: SiteName
+    secret: str = Field(max_length=200, repr=False)
+    credential: str = Field(min_length=32, max_length=200, repr=False)
+
+
+class Profile(Model):
+    endpoint: Endpoint
+    engine: str
+    slots: int = Field(ge=1)
+    startup_s: float = Field(ge=0)
+    batch: bool
+    rules: ExportRules
+    probes: bool
+    up: float | None = Field(None, gt=0)
+    down: float | None = Field(None, gt=0)
+    """Link rates that the operator states, in place of measured ones."""
+    egress_prices: dict[str, float] = Field(default_factory=dict)
+    """Per GB, by destination site or `default`."""
+
+
+class Hello(Model):
+    """Sent at each start, daily, and when the profile changes."""
+
+    profile: Profile
+    public_key: str = Field(max_length=4096)
+
+
+class Welcome(Model):
+    certificate: str
+    ca: str
+    ticket_key: str = Field(repr=False)
+
+
+def shipment_folder(job: str, step: str) -> str:
+    """Where a step's shipment lies in its target's inbox. Attempts share it, so they can resume."""
+    return f"{job}/{step}"
+
+
+def ticket_for(ticket_key: str, folder: str) -> str:
+    """Lets its bearer write one folder of the inbox of the site that holds `ticket_key`."""
+    return hmac.new(ticket_key.encode(), folder.encode(), hashlib.sha256).hexdigest()
+
+
+class Command(Model):
+    """Safe to repeat: an agent that has done this attempt answers with the same result."""
+
+    job: Identifier
+    step: Identifier
+    attempt: int
+    action: SiteAction = Field(discriminator="kind")
+    after: list[Identifier]
+    """Earlier steps at this site, whose files this one takes."""
+    incoming: list[Shipment]
+    peers: dict[str, Peer]
+
+    @property
+    def key(self) -> str:
+        return command_key(self.job, self.step, self.attempt)
+
+
+def command_key(job: str, step: str, attempt: int) -> str:
+    return f"{job}.{step}.{attempt}"
+
+
+class FetchPart(Model):
+    kind: Literal["fetch"] = "fetch"
+    dataset: str
+    job: str
+    submitter: str
+    part: PartName
+
+
+class RemoveDataset(Model):
+    kind: Literal["remove"] = "remove"
+    dataset: str
+    job: str
+    submitter: str
+
+
+class OpenProbe(Model):
+    kind: Literal["open-probe"] = "open-probe"
+    probe: Identifier
+    iperf3: bool
+
+
+class RunProbe(Model):
+    kind: Literal["run-probe"] = "run-probe"
+    folder: str
+    peer: Peer
+    offer: dict[str, str]
+
+
+class CloseProbe(Model):
+    kind: Literal["close-probe"] = "close-probe"
+    probe: Identifier
+
+
+Request = FetchPart | RemoveDataset | OpenProbe | RunProbe | CloseProbe
+
+
+class Errand(Model):
+    """Work outside any job, for which somebody is waiting; it does not outlive the controller."""
+
+    id: Identifier
+    request: Request = Field(discriminator="kind")
+
+
+class ErrandResult(Model):
+    problem: str | None = None
+    cause: Literal["forbidden", "unreachable", "other"] = "other"
+    offer: dict[str, str] = Field(default_factory=dict)
+    measurement: Measurement | None = None
+
+
+class Poll(Model):
+    """What the site has; the answer is the difference from what it should have."""
+
+    working_on: list[str]
+    jobs: list[Identifier]
+
+
+class Orders(Model):
+    commands: list[Command] = Field(default_factory=list)
+    errands: list[Errand] = Field(default_factory=list)
+    drop: list[Identifier] = Field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.commands or self.errands or self.drop)
+
+
+class StepReport(Model):
+    job: str
+    step: str
+    attempt: int
+    result: StepResult
+
+
+class Progress(Model):
+    job: str
+    step: str
+    fraction: float
+    note: str = ""
+
+
+class Spend(Model):
+    """Asks to send this many bytes of a job that has a budget."""
+
+    job: str
+    target: str
+    bytes: int = Field(ge=0)

@@ -1,0 +1,109 @@
+"""What a site reports about a step: sizes, times and names, never records."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Annotated
+
+from pydantic import Field
+
+from ecmr.exports import ExportRules
+from ecmr.model import Counters, Identifier, Model
+from ecmr.owners import Census
+from ecmr.plan import InputFile
+
+PartName = Annotated[str, Field(pattern=r"^part-\d{5,}(\.[a-z0-9]+)?$")]
+
+
+class Failure(Model):
+    message: str
+    site: str | None = None
+    step: str | None = None
+    input_file: str | None = None
+    stderr: str = ""
+    bad_request: bool = Field(False, description="The job was refused before any work began.")
+
+    @property
+    def headline(self) -> str:
+        return f"site {self.site}: {self.message}" if self.site else self.message
+
+
+class Listing(Model):
+    files: list[InputFile]
+    unmatched: list[str]
+    """Globs that found nothing here; they may match at another site."""
+    rules: ExportRules
+    """The site's own, narrowed by those that its input inherited."""
+    compression_ratio: float = Field(gt=0)
+
+
+class Partials(Model):
+    bytes: int = 0
+    keys: int = 0
+    key_bytes: int = 0
+    compression_ratio: float = Field(1, gt=0)
+    partition_bytes: list[int] = Field(default_factory=list)
+
+    @classmethod
+    def total(cls, pieces: Sequence["Partials"]) -> "Partials":
+        size = sum(piece.bytes for piece in pieces)
+        packed = sum(piece.bytes / piece.compression_ratio for piece in pieces)
+        partitions = zip_longest(*(piece.partition_bytes for piece in pieces), fillvalue=0)
+        return cls(
+            bytes=size,
+            keys=sum(piece.keys for piece in pieces),
+            key_bytes=sum(piece.key_bytes for piece in pieces),
+            compression_ratio=size / packed if size else 1,
+            partition_bytes=[sum(sizes) for sizes in partitions],
+        )
+
+
+class Routed(Model):
+    local_bytes: int
+    """Of keys that no other site holds."""
+    kept_bytes: int
+    leaving_bytes: int
+
+
+class Shipment(Model):
+    """The manifest against which the receiver checks what arrived."""
+
+    step: Identifier
+    source: str
+    target: str
+    pieces: list[str]
+    compressed: bool
+    sent_bytes: int
+    """After compression."""
+    seconds: float
+    """For which pieces were under way."""
+
+
+class Part(Model):
+    name: PartName
+    size: int = Field(ge=0)
+
+
+class LogEntry(Model):
+    task: str
+    text: str
+
+
+class StepResult(Model):
+    seconds: float = 0
+    busy_s: float = 0
+    """Summed over the engine's slots."""
+    input_bytes: int = 0
+    output_bytes: int = 0
+    counters: Counters = Field(default_factory=dict)
+    logs: list[LogEntry] = Field(default_factory=list)
+    withheld: bool = False
+    """An export rule keeps counters or logs from users."""
+    shipments: list[Shipment] = Field(default_factory=list)
+    listing: Listing | None = None
+    partials: Partials | None = None
+    census: Census | None = None
+    routed: Routed | None = None
+    parts: list[Part] = Field(default_factory=list)
+    failure: Failure | None = None
+    resend: list[str] = Field(default_factory=list)
+    """Steps whose shipments arrived damaged."""

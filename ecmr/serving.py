@@ -1,0 +1,89 @@
+"""What the controller's and the agent's servers have in common."""
+
+import fcntl
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp
+
+from ecmr.errors import BadRequestError, ConflictError, EcmrError
+from ecmr.http import status_code
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        host, _, port = text.strip().rpartition(":")
+        if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+            raise BadRequestError(f"{text!r} is not an address of the form HOST:PORT")
+        return cls(host.strip("[]"), int(port))
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in ("0.0.0.0", "::")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def listen(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        listener = socket.create_server((address.host, address.port), family=family, backlog=2048)
+    except OSError as error:
+        raise BadRequestError(f"cannot listen on {address}: {error.strerror}") from error
+    # Accepted sockets inherit this; without it each small answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def claim_state_folder(folder: Path) -> None:
+    """Makes the folder and keeps any second process out of it until this one ends."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder / "lock", os.O_CREAT | os.O_WRONLY, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise ConflictError(f"another process is using {folder}") from None
+
+
+def tls_server(app: ASGIApp, certificate: Path, key: Path) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=60,
+        timeout_graceful_shutdown=1,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise BadRequestError(f"cannot use {certificate} with {key}: {error}") from error
+    return uvicorn.Server(config)
+
+
+def reload_certificate(server: uvicorn.Server) -> None:
+    """New connections get the certificate that is in the server's files now."""
+    config = server.config
+    assert config.ssl
+    assert config.ssl_certfile
+    config.ssl.load_cert_chain(config.ssl_certfile, config.ssl_keyfile)
+
+
+def error_response(_: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, EcmrError)
+    return JSONResponse({"detail": str(error)}, status_code(error))

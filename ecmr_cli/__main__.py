@@ -1,0 +1,3 @@
+from ecmr_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The commands, by topic. Each imports the heavy packages only when it runs."""

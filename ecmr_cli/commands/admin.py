@@ -1,0 +1,102 @@
+"""`sites`, `site` and `token`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ecmr.api import NewToken, Role
+from ecmr.client import Client
+from ecmr.documents import validated
+from ecmr_cli import display
+from ecmr_cli.options import AsJson
+
+app = typer.Typer()
+site_app = typer.Typer(help="Add or remove a site.", no_args_is_help=True)
+token_app = typer.Typer(help="Give users access, or take it away.", no_args_is_help=True)
+app.add_typer(site_app, name="site")
+app.add_typer(token_app, name="token")
+
+Name = Annotated[str, Argument(metavar="NAME")]
+
+
+@app.command()
+def sites(
+    probe: Annotated[bool, Option("--probe", help="Measure the links first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the sites, and the measured rates of their links."""
+    client = Client.from_file()
+    listed = client.probe_links() if probe else client.sites()
+    if as_json:
+        display.print_json(listed)
+        return
+    display.print_table(
+        ["site", "state", "address", "engine", "slots", "transport", "exports", "up", "down"],
+        [
+            (
+                site.name,
+                "online" if site.online else "offline" if site.joined else "not joined",
+                *(site.address, site.engine, site.slots, site.transport, site.export),
+                *map(display.rate, (site.up, site.down)),
+            )
+            for site in listed
+        ],
+    )
+    if links := [link for site in listed for link in site.links]:
+        print()
+        display.print_table(
+            ["from", "to", "rate", "by", "measured", "probes sent"],
+            [
+                (
+                    *(link.source, link.target, display.rate(link.rate), link.method),
+                    *(display.age(link.measured_at), display.size(link.probe_bytes)),
+                )
+                for link in links
+            ],
+        )
+
+
+@site_app.command("add")
+def add_site(name: Name) -> None:
+    """Print a join token for the site's agent. It works once, and for a day."""
+    print(Client.from_file().add_site(name))
+
+
+@site_app.command("remove")
+def remove_site(name: Name) -> None:
+    """Revoke the site's credential. Its files stay where they are."""
+    Client.from_file().remove_site(name)
+
+
+@token_app.command("add")
+def add_token(
+    name: Name,
+    role: Role = Role.SUBMITTER,
+    lifetime: Annotated[str, Option(help="Such as `12h` or `90d`.")] = "90d",
+) -> None:
+    """Print a new user's settings file, for their `ECMR_CONFIG`."""
+    client = Client.from_file()
+    token = validated(NewToken, {"name": name, "role": role, "lifetime": lifetime}, "the token")
+    print(client.config.model_copy(update={"token": client.add_token(token)}).as_yaml(), end="")
+
+
+@token_app.command("list")
+def list_tokens(as_json: AsJson = False) -> None:
+    """List the tokens, without their secrets."""
+    listed = Client.from_file().tokens()
+    if as_json:
+        return display.print_json(listed)
+    return display.print_table(
+        ["name", "role", "expires"],
+        [
+            (t.name, t.role, f"{t.expires_at:%Y-%m-%d %H:%M} UTC" if t.expires_at else "never")
+            for t in listed
+        ],
+    )
+
+
+@token_app.command("revoke")
+def revoke_token(name: Name) -> None:
+    """End a token now. Its user's jobs and datasets stay."""
+    Client.from_file().revoke_token(name)

@@ -1,0 +1,60 @@
+"""`datasets`, `cat`, `get` and `rm`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecmr.client import Client
+from ecmr.download import download
+from ecmr_cli import display
+from ecmr_cli.options import AsJson, Overwrite
+
+app = typer.Typer()
+
+DatasetName = Annotated[str, typer.Argument(metavar="DATASET", help="A job's `output`.")]
+
+
+@app.command()
+def datasets(as_json: AsJson = False) -> None:
+    """List jobs' results."""
+    listed = Client.from_file().datasets()
+    if as_json:
+        return display.print_json(listed)
+    return display.print_table(
+        ["name", "size", "parts", "sites", "user", "made"],
+        [
+            (
+                one.name if one.complete else f"{one.name} (incomplete)",
+                display.size(sum(part.size for part in one.parts)),
+                len(one.parts),
+                ", ".join(one.sites),
+                one.owner,
+                display.age(one.created_at),
+            )
+            for one in listed
+        ],
+    )
+
+
+@app.command()
+def cat(dataset: DatasetName) -> None:
+    """Print a dataset's parts, one after another."""
+    sys.stdout.buffer.writelines(Client.from_file().read(dataset))
+
+
+@app.command()
+def get(
+    dataset: DatasetName,
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Collect a dataset as `part-*` files and `_SUCCESS`."""
+    download(Client.from_file(), dataset, folder, overwrite=overwrite)
+
+
+@app.command()
+def rm(dataset: DatasetName) -> None:
+    """Delete a dataset at all its sites."""
+    Client.from_file().remove(dataset)

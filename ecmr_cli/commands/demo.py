@@ -1,0 +1,76 @@
+"""`demo`: a word count over four local sites that hold Python's own library."""
+
+import heapq
+import sysconfig
+import tempfile
+from importlib.resources import as_file, files
+from pathlib import Path
+
+import typer
+
+from ecmr.jobfile import load_job
+from ecmr.model import MIB
+from ecmr_cli import display
+from ecmr_cli.commands.running import follow_own_job
+from ecmr_cli.following import exit_unless_succeeded
+from ecmr_cli.options import JobRequest
+
+app = typer.Typer()
+
+SITES = ("dublin", "ohio", "mumbai", "sydney")
+FILE_BYTES = 2 * MIB
+TOP_WORDS = 8
+
+_LEFT_OUT = {"site-packages", "dist-packages", "test", "tests"}
+
+
+@app.command()
+def demo() -> None:
+    """Count the words of Python's library at four sites on this machine, and print the report."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ecmr-demo-") as home,
+        as_file(files("ecmr_cli") / "wordcount" / "job.yaml") as job_file,
+    ):
+        _spread_library(Path(home))
+        display.note(f"starting a controller and the sites {', '.join(SITES)}")
+        sites = [f"{name}={home}/{name}" for name in SITES]
+        request = JobRequest.of(load_job(job_file), job_file.parent, sites=sites)
+        with request.connected() as (client, spec):
+            status = follow_own_job(client, client.submit(spec).id)
+            exit_unless_succeeded(status)
+            report = client.report(status.id)
+            records = b"".join(client.read(status.output)).splitlines()
+    print(display.summary(report), display.timeline(report), sep="\n\n", end="\n\n")
+    display.print_table(
+        ["site", "input", "keys", "sent"],
+        [
+            (
+                entry.site,
+                display.size(entry.bytes),
+                f"{entry.keys:,}",
+                display.size(sum(link.bytes for link in report.links if link.source == entry.site)),
+            )
+            for entry in report.inputs
+        ],
+    )
+    counts = ((int(count), word) for word, count in map(bytes.split, records))
+    top = [
+        f"{word.decode(errors='replace')} {n:,}" for n, word in heapq.nlargest(TOP_WORDS, counts)
+    ]
+    print(f"\n{len(records):,} distinct words. The most common: {', '.join(top)}")
+
+
+def _spread_library(home: Path) -> None:
+    library = Path(sysconfig.get_path("stdlib"))
+    sources = [
+        source
+        for top in sorted(library.iterdir())
+        if top.name not in _LEFT_OUT
+        for source in (sorted(top.rglob("*.py")) if top.is_dir() else [top] * (top.suffix == ".py"))
+    ]
+    for index, name in enumerate(SITES):
+        (folder := home / name / "in").mkdir(parents=True)
+        written = 0
+        for source in sources[len(sources) * index // 4 : len(sources) * (index + 1) // 4]:
+            with (folder / f"{written // FILE_BYTES}.txt").open("ab") as file:
+                written += file.write(source.read_bytes() + b"\n")

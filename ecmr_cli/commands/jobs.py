@@ -1,0 +1,81 @@
+"""`jobs`, `status`, `wait`, `logs`, `report` and `cancel`."""
+
+from typing import Annotated
+
+import typer
+
+from ecmr.client import Client
+from ecmr_cli import display
+from ecmr_cli.following import exit_unless_succeeded, follow
+from ecmr_cli.options import AsJson, JobId
+
+app = typer.Typer()
+
+
+@app.command()
+def jobs(
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50, as_json: AsJson = False
+) -> None:
+    """List jobs, the newest first."""
+    listed = Client.from_file().jobs(limit)
+    if as_json:
+        return display.print_json(listed)
+    return display.print_table(
+        ["id", "name", "state", "user", "submitted", "output"],
+        [
+            (j.id, j.name, j.state, j.submitter, display.age(j.submitted_at), j.output)
+            for j in listed
+        ],
+    )
+
+
+@app.command()
+def status(job: JobId, as_json: AsJson = False) -> None:
+    """Show a job's state, and what each site is doing."""
+    found = Client.from_file().status(job)
+    if as_json:
+        return display.print_json(found)
+    lines = [f"job {found.id} ({found.name}): {found.state}"]
+    if found.waiting_for:
+        lines.append(f"waiting: {found.waiting_for}")
+    if found.failure:
+        lines.append(display.failure_text(found.failure))
+    lines += [f"  {one.site}: {one.activity}, {one.mapped:.0%} mapped" for one in found.sites]
+    return print(display.printable("\n".join(lines)))
+
+
+@app.command()
+def wait(job: JobId) -> None:
+    """Wait for a job, and exit as `run` would. Ctrl-C leaves the job running."""
+    client = Client.from_file()
+    exit_unless_succeeded(follow(client, job))
+    display.note(display.summary(client.report(job)))
+
+
+@app.command()
+def logs(job: JobId, as_json: AsJson = False) -> None:
+    """Print the end of what the job's programs wrote to stderr."""
+    entries = Client.from_file().logs(job)
+    if as_json:
+        display.print_json(entries)
+        return
+    for entry in entries:
+        for line in entry.text.splitlines():
+            print(display.printable(f"{entry.site} {entry.task}: {line}"))
+
+
+@app.command()
+def report(job: JobId, as_json: AsJson = False) -> None:
+    """Show where a job's time and bytes went."""
+    found = Client.from_file().report(job)
+    if as_json:
+        return display.print_json(found)
+    return print(display.printable(display.summary(found)), display.timeline(found), sep="\n\n")
+
+
+@app.command()
+def cancel(job: JobId) -> None:
+    """Stop a job, and wait until its sites have cleaned up."""
+    client = Client.from_file()
+    client.cancel(job)
+    display.note(f"job {job}: {client.wait(job).state}")

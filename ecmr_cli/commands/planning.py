@@ -1,0 +1,104 @@
+"""`plan` and `simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ecmr.api import Forecast
+from ecmr.documents import load_document
+from ecmr.jobfile import load_job
+from ecmr.spec import Strategy
+from ecmr_cli import display, options
+from ecmr_cli.display import size
+from ecmr_cli.options import JobRequest
+
+app = typer.Typer()
+
+
+@app.command()
+def plan(
+    job_file: options.JobFileArgument,
+    site: options.Sites = None,
+    strategy: options.StrategyOption = None,
+    param: options.Parameters = None,
+    compress: options.Compress = None,
+    no_balance: options.NoBalance = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show what a job would do, and why. No program runs and no data moves."""
+    request = JobRequest.of(
+        load_job(job_file, options.assignments("--param", param)),
+        job_file.parent,
+        sites=site,
+        strategy=strategy,
+        compress=compress,
+        no_balance=no_balance,
+    )
+    with request.connected() as (client, spec):
+        forecast = client.plan(spec)
+    if as_json:
+        display.print_json(forecast)
+    else:
+        _explain(forecast)
+
+
+@app.command()
+def simulate(
+    scenario_file: Annotated[Path, Argument(metavar="SCENARIO.yaml", show_default=False)],
+    strategy: Annotated[Strategy, Option()] = Strategy.AUTO,
+    equation_1: Annotated[
+        bool, Option("--equation-1", help="Make `paper` balance by its LP.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Plan the map phase for sites that a file describes."""
+    from ecmr_controller.planning import scenario
+
+    outcome = scenario.simulate(
+        load_document(scenario_file, scenario.Scenario), strategy, equation_1
+    )
+    if as_json:
+        display.print_json(outcome)
+        return
+    print(
+        f"{outcome.strategy}: the map phase takes {outcome.map_phase_s:,.1f} s, against "
+        f"{outcome.unbalanced_s:,.1f} s with no moves, and sends {size(outcome.wan_bytes)}"
+    )
+    print(f"  bottleneck: {outcome.bottleneck}")
+    for move in outcome.moves:
+        print(f"  move: {size(move.bytes)} in {move.splits} splits, {move.source} to {move.target}")
+
+
+def _explain(forecast: Forecast) -> None:
+    chosen = next(one for one in forecast.predictions if one.strategy == forecast.strategy)
+    display.print_table(
+        ["site", "files", "input"], [(e.site, e.files, size(e.bytes)) for e in forecast.inputs]
+    )
+    print(f"\nWith {chosen.strategy}:")
+    for move in chosen.moves:
+        print(f"  move: {size(move.bytes)} of splits, {move.source} to {move.target}")
+    if not chosen.moves:
+        print("  every split is mapped where it lies")
+    print(f"  exchange: {chosen.exchange}\n  bottleneck: {chosen.bottleneck}\n")
+    display.print_table(
+        ["strategy", "time", "WAN bytes", "cost", "splits moved", "bottleneck"],
+        [
+            (
+                one.strategy,
+                f"{one.makespan_s:,.1f} s",
+                size(one.wan_bytes),
+                f"{one.cost:.4g}",
+                size(sum(move.bytes for move in one.moves)),
+                one.bottleneck,
+            )
+            for one in forecast.predictions
+        ],
+    )
+    for refusal in forecast.refusals:
+        print(f"{refusal.strategy} cannot run: {refusal.reason}")
+    if not chosen.learned:
+        print(
+            "\nThese programs have not run here yet, so their rates and output sizes are guesses."
+        )

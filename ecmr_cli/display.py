@@ -1,0 +1,127 @@
+"""How things look in a terminal. Users' text is printed as text, never as markup."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ecmr import api
+from ecmr.model import Model
+from ecmr.results import Failure
+
+STDERR_LINES = 12
+TIMELINE_COLUMNS = 56
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SYMBOLS = {"map": "m", "combine": "c", "keys": "k", "extract": "x", "reduce": "r"}
+_SENDING = ("balance", "exchange", "delivery")
+
+
+def console(file: TextIO) -> Console:
+    width = None if file.isatty() else 500
+    return Console(file=file, markup=False, highlight=False, emoji=False, width=width)
+
+
+def printable(text: str) -> str:
+    """A program's output must not be able to drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def rate(bytes_a_second: float | None) -> str:
+    return "-" if bytes_a_second is None else f"{bytes_a_second / 1e6:.3g} MB/s"
+
+
+def age(moment: datetime) -> str:
+    seconds = max((datetime.now(UTC) - moment).total_seconds(), 0)
+    for length, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit} ago"
+    return f"{seconds:.0f} s ago"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    for row in rows:
+        grid.add_row(*(printable("-" if cell is None else str(cell)) for cell in row))
+    return grid
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    console(sys.stdout).print(table(headings, rows))
+
+
+def print_json(value: Model | Sequence[Model]) -> None:
+    if isinstance(value, Model):
+        print(value.model_dump_json(indent=2))
+    else:
+        print(json.dumps([item.model_dump(mode="json") for item in value], indent=2))
+
+
+def failure_text(failure: Failure) -> str:
+    lines = [failure.headline]
+    if failure.step and not failure.bad_request:
+        lines.append(f"  step:  {failure.step}")
+    if failure.input_file:
+        lines.append(f"  input: {failure.input_file}")
+    if tail := failure.stderr.splitlines()[-STDERR_LINES:]:
+        lines += ["  the end of the program's stderr:", *(f"  | {line}" for line in tail)]
+    return "\n".join(lines)
+
+
+def summary(report: api.Report) -> str:
+    wan = report.wan_bytes
+    kinds = ", ".join(f"{name} {size(count)}" for name, count in wan if count and name != "total")
+    lines = [
+        f"job {report.id} {report.state} in {report.makespan_s:.1f} s ({report.strategy}): "
+        f"read {size(report.input_bytes_read)}, sent {size(wan.total)} over the WAN"
+        + (f" ({kinds})" if kinds else ""),
+        *(f"  {decision}" for decision in report.decisions),
+        *(
+            f"  counter {group}.{name} = {value}"
+            for group, values in sorted(report.counters.items())
+            for name, value in sorted(values.items())
+        ),
+    ]
+    if report.withheld_by:
+        lines.append(f"  export rules withhold the counters of {', '.join(report.withheld_by)}")
+    if saving := report.auto_would_save_bytes:
+        lines.append(f"  if its keys are independent, `reducers: auto` saves up to {size(saving)}")
+    return "\n".join(lines)
+
+
+def timeline(report: api.Report) -> str:
+    rows: dict[str, list[str]] = {}
+    scale = TIMELINE_COLUMNS / max(report.makespan_s, 1e-9)
+    # Work is drawn over sending, and short stretches over long ones.
+    for entry in sorted(
+        report.timeline, key=lambda e: (e.activity not in _SENDING, e.start_s - e.end_s)
+    ):
+        row = rows.setdefault(entry.site, ["."] * TIMELINE_COLUMNS)
+        if symbol := _SYMBOLS.get(entry.activity, ">" * (entry.activity in _SENDING)):
+            first = min(int(entry.start_s * scale), TIMELINE_COLUMNS - 1)
+            last = min(max(round(entry.end_s * scale), first + 1), TIMELINE_COLUMNS)
+            row[first:last] = symbol * (last - first)
+    width = max(map(len, rows), default=0)
+    legend = ", ".join(f"{symbol} {activity}" for activity, symbol in _SYMBOLS.items())
+    lines = [f"{site:{width}}  {''.join(row)}" for site, row in sorted(rows.items())]
+    return "\n".join([*lines, f"{'':{width}}  {legend}, > send"])

@@ -1,0 +1,47 @@
+"""Entry point: the command table, and the one place where errors become exit codes."""
+
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ecmr.errors import BadRequestError, EcmrError
+from ecmr_cli.commands import admin, daemons, datasets, demo, jobs, planning, running
+
+app = typer.Typer(
+    help="Run one MapReduce job over data in several data centres.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+for module in (demo, running, planning, jobs, datasets, admin, daemons):
+    app.add_typer(module.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("ecmr"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Parallel work is ECMR's own; idle BLAS threads would only slow each start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="ecmr")
+    except (EcmrError, OSError) as error:
+        print(f"ecmr: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadRequestError) else 1)

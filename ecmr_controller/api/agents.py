@@ -1,0 +1,105 @@
+"""The routes that agents call."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from fastapi import APIRouter, Request
+from fastapi.responses import FileResponse
+
+from ecmr import protocol
+from ecmr.errors import NotFoundError, UnauthenticatedError
+from ecmr_controller.api.gate import CallingSite, Controller, check_protocol
+from ecmr_controller.changes import site_topic
+from ecmr_controller.jobs.orders import commands_for
+from ecmr_controller.services import Services
+
+router = APIRouter(prefix="/agent", include_in_schema=False)
+
+
+@router.post("/join", status_code=204)
+def join(message: protocol.Join, request: Request, ecmr: Controller) -> None:
+    check_protocol(request, message.site)
+    ecmr.sites.join(message)
+
+
+@router.post("/hello")
+def hello(message: protocol.Hello, ecmr: Controller, site: CallingSite) -> protocol.Welcome:
+    return protocol.Welcome(
+        certificate=ecmr.authority.certify_site(site, message.public_key),
+        ca=ecmr.authority.pem,
+        ticket_key=ecmr.sites.greet(site, message.profile),
+    )
+
+
+@router.post("/poll")
+async def poll(
+    message: protocol.Poll, request: Request, ecmr: Controller, site: CallingSite
+) -> protocol.Orders:
+    """Answers as soon as the site has something to do."""
+    deadline = time.monotonic() + protocol.POLL_SECONDS
+    with ecmr.sites.polling(site), ecmr.changes.watching(site_topic(site)) as watch:
+        hang_up = asyncio.ensure_future(request.receive())
+        hang_up.add_done_callback(lambda _: watch.wake())
+        try:
+            while not (orders := _orders(ecmr, site, message)):
+                if hang_up.done() or (left := deadline - time.monotonic()) <= 0:
+                    break
+                await watch.changed(left)
+        finally:
+            hang_up.cancel()
+    return orders
+
+
+@router.post("/results", status_code=204)
+def results(message: protocol.StepReport, ecmr: Controller, site: CallingSite) -> None:
+    ecmr.jobs.report(site, message)
+
+
+@router.post("/progress", status_code=204)
+async def progress(message: protocol.Progress, ecmr: Controller, site: CallingSite) -> None:
+    ecmr.jobs.note_progress(site, message)
+
+
+@router.post("/spend", status_code=204)
+def spend(message: protocol.Spend, ecmr: Controller, site: CallingSite) -> None:
+    ecmr.jobs.spend(site, message)
+
+
+@router.get("/jobs/{job_id}/files/{sha256}")
+async def shipped_file(
+    job_id: str, sha256: str, ecmr: Controller, site: CallingSite
+) -> FileResponse:
+    job = ecmr.jobs.active.get(job_id)
+    shipped = [file.sha256 for file in job.spec.files] if job and site in job.sites else []
+    if sha256 not in shipped or not ecmr.uploads.has(sha256):
+        raise NotFoundError(f"the controller has no file {sha256} for job {job_id} at this site")
+    return FileResponse(ecmr.uploads.path(sha256))
+
+
+@router.post("/errands/{errand}", status_code=204)
+async def finish_errand(
+    errand: str, result: protocol.ErrandResult, ecmr: Controller, site: CallingSite
+) -> None:
+    await ecmr.errands.finish(site, errand, result)
+
+
+@router.put("/errands/{errand}/content", status_code=204)
+async def relay_content(errand: str, request: Request, ecmr: Controller, site: CallingSite) -> None:
+    await ecmr.errands.relay(site, errand, request.stream())
+
+
+def _orders(ecmr: Services, site: str, state: protocol.Poll) -> protocol.Orders:
+    if site not in ecmr.sites.names:
+        raise UnauthenticatedError(f"site {site} was removed")
+    known, active = set(state.working_on), ecmr.jobs.active
+    commands = []
+    for job in active.values():
+        # A job that names a removed site is about to fail.
+        with suppress(NotFoundError):
+            commands += list(commands_for(job, site, known, ecmr.sites.peer))
+    return protocol.Orders(
+        commands=commands,
+        errands=[errand for errand in ecmr.errands.pending(site) if errand.id not in known],
+        drop=[job for job in state.jobs if job not in active],
+    )

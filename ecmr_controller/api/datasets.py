@@ -1,0 +1,64 @@
+"""Listing, reading and removing results. Names hold slashes, so they go in the query."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+
+from ecmr import api
+from ecmr.errors import ConflictError
+from ecmr.spec import PathText
+from ecmr_controller.api.gate import Controller, Submitter, Viewer
+
+router = APIRouter(tags=["datasets"])
+
+
+@router.get("/datasets")
+def list_datasets(ecmr: Controller, user: Viewer) -> list[api.Dataset]:
+    return ecmr.data.listed(user)
+
+
+@router.get("/dataset")
+def get_dataset(name: PathText, ecmr: Controller, user: Viewer) -> api.Dataset:
+    return ecmr.data.get(name, user)
+
+
+@router.get(
+    "/dataset/content",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"application/octet-stream": {}}}},
+)
+async def read_dataset(
+    name: PathText,
+    ecmr: Controller,
+    user: Viewer,
+    part: Annotated[str | None, Query(description="One part, in place of all in turn.")] = None,
+    job: Annotated[str | None, Query(description="Refuse if another job wrote it.")] = None,
+) -> StreamingResponse:
+    """Relays parts from their sites. An answer shorter than its Content-Length has failed."""
+    dataset = await asyncio.to_thread(ecmr.data.get, name, user)
+    if job not in (None, dataset.job):
+        raise ConflictError(f"job {dataset.job} has overwritten the dataset {name}")
+    parts = ecmr.data.parts(dataset, part)
+    blocks = ecmr.data.read(dataset, parts)
+    # A refusal can be told properly only before the answer has begun.
+    first = await anext(blocks, b"")
+
+    async def content() -> AsyncIterator[bytes]:
+        async with aclosing(blocks):
+            yield first
+            async for block in blocks:
+                yield block
+
+    headers = {"content-length": str(sum(one.size for one in parts))}
+    return StreamingResponse(content(), headers=headers, media_type="application/octet-stream")
+
+
+@router.delete("/dataset", status_code=204)
+async def remove_dataset(name: PathText, ecmr: Controller, user: Submitter) -> None:
+    dataset = await asyncio.to_thread(ecmr.data.get, name, user)
+    ecmr.jobs.check_unused(dataset)
+    await ecmr.data.remove(dataset)

@@ -1,0 +1,132 @@
+"""Submitting, following and cancelling jobs."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request
+from fastapi.responses import StreamingResponse
+
+from ecmr import api
+from ecmr.errors import BadRequestError, UnavailableError
+from ecmr.model import Digest, Identifier
+from ecmr.spec import JobSpec
+from ecmr_controller.api.gate import Controller, Submitter, Viewer
+from ecmr_controller.jobs import views
+from ecmr_controller.plans.model import Job
+from ecmr_controller.services import Services
+from ecmr_controller.tokens import User
+
+router = APIRouter(tags=["jobs"])
+
+PLAN_PATIENCE_S = 5
+HEARTBEAT_S = 2.0
+EVENT_GAP_S = 0.05
+
+_BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+@router.post("/files", status_code=201, openapi_extra={"requestBody": {"content": _BINARY}})
+async def upload_file(request: Request, ecmr: Controller, user: Submitter) -> api.UploadedFile:
+    """Stores a file for jobs to ship. The body is the file itself."""
+    return api.UploadedFile(sha256=await ecmr.uploads.add(request.stream()))
+
+
+@router.get("/files")
+def known_files(
+    sha256: Annotated[list[Digest], Query()], ecmr: Controller, user: Submitter
+) -> list[str]:
+    """Those of these files that need no upload."""
+    return [digest for digest in sha256 if ecmr.uploads.has(digest)]
+
+
+@router.post("/jobs", status_code=201)
+def submit_job(
+    spec: JobSpec,
+    ecmr: Controller,
+    user: Submitter,
+    idempotency_key: Annotated[str | None, Header(pattern="^[ -~]*$", max_length=600)] = None,
+) -> api.JobStatus:
+    """A repeat with the same `Idempotency-Key` returns the first job."""
+    return ecmr.job_status(ecmr.jobs.submit(spec, user, idempotency_key))
+
+
+@router.post("/plans")
+async def plan_job(spec: JobSpec, ecmr: Controller, user: Submitter) -> api.Forecast:
+    """Lists the input and predicts each strategy's run. No program runs and no data moves."""
+    spec = spec.model_copy(update={"site_timeout": min(spec.site_timeout, PLAN_PATIENCE_S)})
+    job = await asyncio.to_thread(ecmr.jobs.submit, spec, user, None, dry_run=True)
+    async for version in _versions(ecmr, job.id, user):
+        job = version
+    await asyncio.to_thread(ecmr.jobs.forget, job)
+    if job.forecast:
+        return job.forecast
+    failure = job.failure
+    problem = BadRequestError if failure and failure.bad_request else UnavailableError
+    raise problem(failure.headline if failure else "the plan was cancelled")
+
+
+@router.get("/jobs")
+def list_jobs(
+    ecmr: Controller, user: Viewer, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> list[api.JobStatus]:
+    """The newest first."""
+    return [ecmr.job_status(job) for job in ecmr.jobs.listed(user, limit)]
+
+
+@router.get("/jobs/{job}")
+async def job_status(job: Identifier, ecmr: Controller, user: Viewer) -> api.JobStatus:
+    return ecmr.job_status(await _current(ecmr, job, user))
+
+
+@router.get(
+    "/jobs/{job}/events",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/event-stream": {}}}},
+)
+async def follow_job(job: Identifier, ecmr: Controller, user: Viewer) -> StreamingResponse:
+    """Server-sent events: the job's status at each change, until it ends."""
+    await _current(ecmr, job, user)
+
+    async def events() -> AsyncIterator[str]:
+        last = None
+        async for version in _versions(ecmr, job, user):
+            status = ecmr.job_status(version)
+            yield ":\n\n" if status == last else f"data: {status.model_dump_json()}\n\n"
+            last = status
+
+    return StreamingResponse(events(), media_type="text/event-stream")
+
+
+@router.post("/jobs/{job}/cancel")
+def cancel_job(job: Identifier, ecmr: Controller, user: Submitter) -> api.JobStatus:
+    return ecmr.job_status(ecmr.jobs.cancel(job, user))
+
+
+@router.get("/jobs/{job}/report")
+def job_report(job: Identifier, ecmr: Controller, user: Viewer) -> api.Report:
+    return views.report(ecmr.jobs.get(job, user), time.time())
+
+
+@router.get("/jobs/{job}/logs")
+def job_logs(job: Identifier, ecmr: Controller, user: Viewer) -> list[api.SiteLog]:
+    """The end of what the programs wrote to stderr."""
+    return views.logs(ecmr.jobs.get(job, user))
+
+
+async def _current(ecmr: Services, job_id: str, user: User) -> Job:
+    job = ecmr.jobs.active.get(job_id)
+    if job and user.may_see(job.submitter):
+        return job
+    return await asyncio.to_thread(ecmr.jobs.get, job_id, user, with_steps=False)
+
+
+async def _versions(ecmr: Services, job_id: str, user: User) -> AsyncIterator[Job]:
+    with ecmr.changes.watching(job_id) as watch:
+        while True:
+            yield (job := await _current(ecmr, job_id, user))
+            if job.state.is_final:
+                return
+            await asyncio.sleep(EVENT_GAP_S)
+            await watch.changed(HEARTBEAT_S)

@@ -1,0 +1,70 @@
+"""The controller process."""
+
+import logging
+import socket
+from datetime import UTC
+from pathlib import Path
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from ecmr import tls
+from ecmr.client import ClientConfig
+from ecmr.documents import load_document
+from ecmr.files import write_private
+from ecmr.serving import Address, claim_state_folder, listen, reload_certificate, tls_server
+from ecmr_controller.api.app import create_app
+from ecmr_controller.config import ControllerConfig
+from ecmr_controller.services import Services
+
+log = logging.getLogger(__name__)
+
+RECONCILE_EVERY_S = 0.5
+LOOK_FOR_STALE_LINKS_S = 2
+
+
+class Controller:
+    def __init__(self, config: ControllerConfig) -> None:
+        self._config = config
+        address = Address.parse(config.listen)
+        claim_state_folder(config.state)
+        self._listener = listen(address)
+        host = socket.gethostname() if address.is_wildcard else address.host
+        own = Address(host, self._listener.getsockname()[1])
+        public = Address.parse(config.advertise) if config.advertise else own
+        self._hosts = {public.host, own.host, "localhost", "127.0.0.1", "::1"}
+        self.services = Services(config, f"https://{public}")
+        scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        scheduler.add_job(self.services.jobs.reconcile, "interval", seconds=RECONCILE_EVERY_S)
+        scheduler.add_job(self.services.prober.refresh, "interval", seconds=LOOK_FOR_STALE_LINKS_S)
+        scheduler.add_job(self._renew_certificate, "interval", days=1)
+        self.server = tls_server(create_app(self.services, scheduler), *self._certificate())
+        self._write_admin_file()
+
+    def run(self) -> None:
+        log.info("listening at %s; the API is described at /docs", self.services.url)
+        self.server.run([self._listener])
+
+    def _certificate(self) -> tuple[Path, Path]:
+        config = self._config
+        if config.certificate and config.key:
+            return config.certificate, config.key
+        key, paths = tls.new_key(), (config.state / "certificate.pem", config.state / "key.pem")
+        certificate = self.services.authority.certify(key.public_key(), sorted(self._hosts))
+        write_private(paths[0], certificate.encode())
+        write_private(paths[1], tls.key_pem(key))
+        return paths
+
+    def _renew_certificate(self) -> None:
+        self._certificate()
+        reload_certificate(self.server)
+
+    def _write_admin_file(self) -> None:
+        """Deleting the file and restarting gives the first admin a new token."""
+        path, services = self._config.state / "admin.yaml", self.services
+        if path.exists():
+            token = load_document(path, ClientConfig).token
+        else:
+            token = services.tokens.reset_first_admin()
+            log.info("wrote %s; point ECMR_CONFIG at it", path)
+        config = ClientConfig(url=services.url, token=token, ca=services.trusted_ca)
+        write_private(path, config.as_yaml().encode())

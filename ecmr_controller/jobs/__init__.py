@@ -1,0 +1,1 @@
+"""Jobs: their stored form, the state machine that moves them, and the manager around it."""

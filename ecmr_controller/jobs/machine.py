@@ -1,0 +1,163 @@
+"""The job state machine: a job and an event in, the next job out. No I/O and no clock.
+
+The commands that follow from an event are the steps that it leaves `issued`. Any event may come
+twice or late; one that no longer applies returns the very same job.
+"""
+
+from collections import Counter
+
+from ecmr import plan
+from ecmr.api import JobState
+from ecmr.errors import BadRequestError, ConflictError, EcmrError, ForbiddenError
+from ecmr.results import Failure, StepResult
+from ecmr_controller.plans import planner
+from ecmr_controller.plans.map_steps import revise
+from ecmr_controller.plans.model import Amendment, Decide, Job, Situation, Step, World
+from ecmr_controller.plans.topology import egress_price
+
+MAX_ATTEMPTS = 6
+
+_MOVES = {
+    JobState.QUEUED: {JobState.RUNNING, JobState.STOPPING},
+    JobState.RUNNING: {JobState.COMMITTING, JobState.STOPPING, JobState.SUCCEEDED},
+    JobState.COMMITTING: {JobState.SUCCEEDED, JobState.STOPPING},
+    JobState.STOPPING: {JobState.FAILED, JobState.CANCELLED},
+}
+
+
+class IllegalMoveError(Exception):
+    pass
+
+
+def start(job: Job, world: World, now: float) -> Job:
+    job = _moved(job, JobState.RUNNING, now).model_copy(update={"world": world})
+    return _advance(job.with_steps(planner.opening_steps(job)), now)
+
+
+def step_ended(job: Job, step_id: str, attempt: int, result: StepResult, now: float) -> Job:
+    step = job.steps.get(step_id)
+    if not step or (step.status, step.attempt) != ("issued", attempt):
+        return job
+    if result.resend and attempt < MAX_ATTEMPTS:
+        senders = [job.steps[name] for name in result.resend if name in step.inputs]
+        again = [step, *(sender for sender in senders if sender.status == "done")]
+        return _advance(job.with_steps(map(_next_attempt, again)), now)
+    ended = step.model_copy(update={"status": "done", "result": result, "finished_at": now})
+    job = job.with_steps([ended])
+    if result.failure:
+        place = {"site": step.site, "step": step.action.kind}
+        return fail(job, result.failure.model_copy(update=place), now)
+    if isinstance(step.action, plan.Map | plan.SendSplits):
+        job = _amended(job, revise(Situation(job), now) or Amendment(), now)
+    return _advance(job, now)
+
+
+def cancel(job: Job, now: float) -> Job:
+    if job.state in (JobState.COMMITTING, JobState.SUCCEEDED):
+        raise ConflictError(f"job {job.id} has committed its output; `ecmr rm` deletes it")
+    return _stop(job, None, now)
+
+
+def fail(job: Job, failure: Failure, now: float) -> Job:
+    return _stop(job, failure, now)
+
+
+def site_away(job: Job, site: str, away_s: float, now: float) -> Job:
+    """The site has been out of touch for `away_s`. A committed job waits for it without limit."""
+    waited_for = [s for s in job.steps.values() if (s.site, s.status) == (site, "issued")]
+    if waited_for and job.state == JobState.STOPPING:
+        # It cleans up by itself when it is back.
+        ended = (step.model_copy(update={"status": "ended"}) for step in waited_for)
+        return _advance(job.with_steps(ended), now)
+    if waited_for and job.state == JobState.RUNNING:
+        waited_s = min(away_s, now - min(step.issued_at for step in waited_for))
+        if waited_s >= (limit := job.spec.site_timeout):
+            message = f"the site is offline, and stayed away past site_timeout ({limit:g} s)"
+            return fail(job, Failure(message=message, site=site), now)
+    return job
+
+
+def site_removed(job: Job, site: str, now: float) -> Job:
+    if site in job.sites:
+        job = fail(job, Failure(message="the site was removed", site=site), now)
+    for step in job.steps_of(plan.Clean, plan.Retire, site=site):
+        job = step_ended(job, step.id, step.attempt, StepResult(), now)
+    return job
+
+
+def spend(job: Job, source: str, target: str, size: int) -> Job:
+    """Books bytes against the job's budget before they are sent."""
+    assert job.world
+    price = egress_price(job.world.profiles[source].egress_prices, target)
+    spent_bytes, spent_cost = job.spent_bytes + size, job.spent_cost + size * price
+    if (limit := job.spec.max_wan_bytes) is not None and spent_bytes > limit:
+        raise ForbiddenError(f"the job would send more than its max_wan_bytes, {limit:,}")
+    if (most := job.spec.max_cost) is not None and spent_cost > most:
+        raise ForbiddenError(f"the job would cost more than its max_cost, {most:g}")
+    return job.model_copy(update={"spent_bytes": spent_bytes, "spent_cost": spent_cost})
+
+
+def _next_attempt(step: Step) -> Step:
+    return step.model_copy(update={"status": "waiting", "attempt": step.attempt + 1})
+
+
+def _stop(job: Job, failure: Failure | None, now: float) -> Job:
+    if job.state == JobState.STOPPING or job.state.is_final:
+        return job
+    abandoned = [
+        step.model_copy(update={"status": "ended"})
+        for step in job.steps.values()
+        if step.status in ("waiting", "issued")
+    ]
+    sites = [] if job.state == JobState.QUEUED else job.sites
+    cleaning = [Step(id=f"clean.{site}", site=site, action=plan.Clean()) for site in sites]
+    job = _moved(job, JobState.STOPPING, now).model_copy(update={"failure": failure})
+    return _advance(job.with_steps([*abandoned, *cleaning]), now)
+
+
+def _advance(job: Job, now: float) -> Job:
+    """Takes every decision that is due, then issues every step that can start."""
+    while due := [step for step in _ready(job) if isinstance(step.action, Decide)]:
+        step = due[0]
+        assert isinstance(step.action, Decide)
+        job = job.with_steps([step.model_copy(update={"status": "done", "finished_at": now})])
+        try:
+            job = _amended(job, planner.decide(job, step.action, now), now)
+        except EcmrError as error:
+            refused = isinstance(error, BadRequestError) and job.placed_at is None
+            return fail(job, Failure(message=str(error), step="plan", bad_request=refused), now)
+    out = Counter((s.site, s.lane) for s in job.steps.values() if s.status == "issued")
+    issued = []
+    for step in _ready(job):
+        if step.lane is None or out[step.site, step.lane] < step.window:
+            out[step.site, step.lane] += 1
+            issued.append(step.model_copy(update={"status": "issued", "issued_at": now}))
+    if job.state == JobState.STOPPING and not out:
+        return _moved(job, JobState.FAILED if job.failure else JobState.CANCELLED, now)
+    return job.with_steps(issued)
+
+
+def _ready(job: Job) -> list[Step]:
+    done = {step.id for step in job.steps.values() if step.status == "done"}
+    return [
+        step
+        for step in job.steps.values()
+        if step.status == "waiting" and done.issuperset(step.inputs) and done.issuperset(step.after)
+    ]
+
+
+def _amended(job: Job, amendment: Amendment, now: float) -> Job:
+    update = dict(amendment.update)
+    if state := update.pop("state", None):
+        job = _moved(job, state, now)
+    if amendment.withdrawn:
+        update["steps"] = {n: step for n, step in job.steps.items() if n not in amendment.withdrawn}
+    if amendment.decisions:
+        update["decisions"] = job.decisions + amendment.decisions
+    return job.model_copy(update=update).with_steps(amendment.steps)
+
+
+def _moved(job: Job, state: JobState, now: float) -> Job:
+    if state not in _MOVES.get(job.state, ()):
+        raise IllegalMoveError(f"job {job.id} cannot go from {job.state} to {state}")
+    return job.model_copy(update={"state": state, "finished_at": now if state.is_final else None})

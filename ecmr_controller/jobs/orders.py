@@ -1,0 +1,36 @@
+"""Turns issued steps into commands for a site."""
+
+from collections.abc import Callable, Container, Iterator
+
+from ecmr.links import Peer
+from ecmr.protocol import Command, command_key, shipment_folder
+from ecmr_controller.plans.model import Decide, Job
+
+
+def commands_for(
+    job: Job, site: str, known: Container[str], peer: Callable[[str, str], Peer]
+) -> Iterator[Command]:
+    """`peer` gives a site's address with a ticket for one folder of its inbox."""
+    for step in job.steps.values():
+        if (step.site, step.status) != (site, "issued"):
+            continue
+        if command_key(job.id, step.id, step.attempt) in known:
+            continue
+        assert not isinstance(step.action, Decide)
+        inputs = [job.steps[name] for name in step.inputs]
+        yield Command(
+            job=job.id,
+            step=step.id,
+            attempt=step.attempt,
+            action=step.action,
+            after=[earlier.id for earlier in inputs if earlier.site == site],
+            incoming=[
+                # A site cannot speak for another, whatever its report said.
+                shipment.model_copy(update={"step": earlier.id, "source": earlier.site})
+                for earlier in inputs
+                if earlier.result
+                for shipment in earlier.result.shipments
+                if shipment.target == site
+            ],
+            peers={name: peer(name, shipment_folder(job.id, step.id)) for name in step.targets},
+        )

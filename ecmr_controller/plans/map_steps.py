@@ -1,0 +1,201 @@
+"""The steps of the map phase, and their revision as sites show their real speed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ecmr.errors import BadRequestError
+from ecmr.model import MIB
+from ecmr.plan import Combine, Map, SendSplits, SiteAction, Split
+from ecmr_controller.planning.balance import Balance, MapProblem, Move
+from ecmr_controller.planning.network import transfer_seconds
+from ecmr_controller.plans import placement, topology
+from ecmr_controller.plans.forecast import exchange_reserve, outlook
+from ecmr_controller.plans.model import Amendment, Situation, Step, decision, ids
+from ecmr_controller.plans.placement import SplitsBySite
+from ecmr_controller.plans.rates import map_rates
+from ecmr_controller.plans.splits import batches, size_of
+from ecmr_controller.plans.strategies import Choices, choices_for
+
+REVISE_EVERY_S = 1.0
+# A revision must beat the present plan by this share of the time left.
+REVISION_GAIN = 0.08
+# A batch site with a new job shows its speed on a first wave, if it has this many waves.
+WAVES_WORTH_SAMPLING = 6
+# The sender of splits is the slow site, so its CPU is what the job waits for.
+SENDER_CPU_WEIGHT = 6
+
+
+def first_map_steps(situation: Situation, splits: SplitsBySite, now: float) -> Amendment:
+    """A new job starts unbalanced; its first splits then give the rates to balance by."""
+    choices, expected = choices_for(situation.spec), outlook(situation, splits, now)
+    rates_known = map_rates(situation).known[placement.holders_of(splits)].all()
+    settled = rates_known or choices.balancing in ("none", "centralize")
+    moves = expected.balance.moves if settled else []
+    amendment = _Builder(situation, choices).build(splits, moves, sample=not settled)
+    amendment.update |= {
+        "prediction": expected.prediction,
+        "placed_at": now,
+        "balanced_at": now if settled else None,
+    }
+    if moves:
+        amendment.decisions.append(f"balance: {_describe(situation, moves)}")
+    return amendment
+
+
+def revise(situation: Situation, now: float) -> Amendment | None:
+    """Places anew the splits that no engine and no link has been given yet."""
+    job, choices = situation.job, choices_for(situation.spec)
+    if job.balanced_at is not None and not (
+        choices.replan and now - job.balanced_at >= REVISE_EVERY_S
+    ):
+        return None
+    waiting = [step for step in job.steps_of(Map, SendSplits) if step.is_withdrawable]
+    movable: list[list[Split]] = [[] for _ in situation.names]
+    for step in waiting:
+        assert isinstance(step.action, Map | SendSplits)
+        movable[situation.names.index(str(step.site))] += step.action.splits
+    holders, known = placement.holders_of(movable), map_rates(situation).known
+    batch = np.array([profile.batch for profile in situation.profiles])
+    # A batch site is about to be handed all the rest, so for it this is the last chance.
+    if not holders.any() or not (known[holders].all() or (known & holders & batch).any()):
+        return None
+    sizes = np.array([sum(f.size for f in listing.files) for listing in situation.listings], float)
+    unchanged = Amendment(update={"balanced_at": now})
+    try:
+        reserve = exchange_reserve(situation, choices, sizes)
+    except BadRequestError:
+        return unchanged
+    problem = placement.map_problem(situation, choices, movable, reserve, now)
+    plan = placement.place(situation, choices, problem)
+    if not _is_better(situation, problem, plan, waiting):
+        return unchanged
+    amendment = _Builder(situation, choices).build(movable, plan.moves, sample=False)
+    amendment.update["balanced_at"] = now
+    elapsed = now - job.submitted_at
+    amendment.decisions.append(f"balance at {elapsed:.1f} s: {_describe(situation, plan.moves)}")
+    return amendment
+
+
+def _is_better(
+    situation: Situation,
+    problem: MapProblem,
+    plan: Balance,
+    waiting: Sequence[Step],
+) -> bool:
+    moved = np.zeros((problem.site_count,) * 2)
+    for step in waiting:
+        if isinstance(action := step.action, SendSplits):
+            pair = situation.names.index(str(step.site)), situation.names.index(action.target)
+            moved[pair] += size_of(action.splits)
+    if not moved.any():
+        return bool(plan.moves)
+    mapped = problem.input_bytes - moved.sum(axis=1) + moved.sum(axis=0)
+    arrived = transfer_seconds(moved / problem.compression_ratio, problem.network).max(axis=0)
+    present_s = np.maximum(problem.busy + problem.slope * mapped, arrived).max()
+    return bool(plan.map_phase_s < present_s * (1 - REVISION_GAIN) - placement.NOISE_S)
+
+
+def _describe(situation: Situation, moves: Sequence[Move]) -> str:
+    names = situation.names
+    texts = [f"{m.bytes / MIB:.1f} MiB from {names[m.source]} to {names[m.target]}" for m in moves]
+    more = f" and {len(texts) - 8} more moves" if len(texts) > 8 else ""
+    return ", ".join(texts[:8]) + more if texts else "no more splits move"
+
+
+class _Builder:
+    """Replaces all waiting steps of the map phase."""
+
+    def __init__(self, situation: Situation, choices: Choices) -> None:
+        self.situation, self.choices, self.job = situation, choices, situation.job
+        self.profiles = situation.world.profiles
+        self.numbers = count(self.job.steps_made)
+        steps = self.job.steps_of(SendSplits, Map, Combine)
+        self.kept = [step for step in steps if not step.is_withdrawable]
+        self.withdrawn = {step.id for step in steps if step.is_withdrawable}
+        self.added: list[Step] = []
+
+    def build(self, splits: SplitsBySite, moves: Sequence[Move], *, sample: bool) -> Amendment:
+        names = self.situation.names
+        leaving = {(move.source, index) for move in moves for index in move.splits}
+        for move in moves:
+            self._send(move, [splits[move.source][index] for index in move.splits], moves)
+        arriving = defaultdict(list)
+        for send in self._untaken(SendSplits):
+            arriving[send.targets[0]].append(send)
+        for site, name in enumerate(names):
+            own = [s for index, s in enumerate(splits[site]) if (site, index) not in leaving]
+            self._map(name, sorted(own, key=lambda split: -split.length), arriving[name], sample)
+        if self.job.spec.reducers:
+            self._combine()
+        last = [step for step in self.kept + self.added if not isinstance(step.action, SendSplits)]
+        return Amendment(
+            steps=[*self.added, decision("exchange", last)],
+            withdrawn=self.withdrawn,
+            update={"steps_made": next(self.numbers)},
+        )
+
+    def _add(self, site: str, action: SiteAction, **fields: Any) -> None:
+        name = f"{action.kind}.{site}.{next(self.numbers)}"
+        self.added.append(Step(id=name, site=site, action=action, **fields))
+
+    def _untaken(self, action: type) -> list[Step]:
+        steps = self.kept + self.added
+        taken = {name for step in steps for name in step.inputs}
+        return [step for step in steps if isinstance(step.action, action) and step.id not in taken]
+
+    def _send(self, move: Move, splits: Sequence[Split], moves: Sequence[Move]) -> None:
+        situation, level = self.situation, None
+        source, target = situation.names[move.source], situation.names[move.target]
+        if self.choices.compress:
+            network = topology.physical_network(situation)
+            fan_out = sum(other.source == move.source for other in moves)
+            rate = min(network.alone[move.source, move.target] * fan_out, network.up[move.source])
+            ratio = placement.input_compression(situation)
+            level = topology.zstd_level(
+                rate, ratio, SENDER_CPU_WEIGHT / self.profiles[source].slots
+            )
+        for batch in batches(splits, self.profiles[target].slots):
+            action = SendSplits(target=target, splits=batch, zstd_level=level)
+            # Two at once, so that the link stays full while a step is reported and issued.
+            self._add(source, action, targets=[target], lane=f"send to {target}", window=2)
+
+    def _map(self, site: str, own: list[Split], sends: list[Step], sample: bool) -> None:
+        profile = self.profiles[site]
+        receive_first = self.choices.balancing in ("algorithm-1", "equation-1")
+
+        def add(splits: list[Split], inputs: Sequence[Step] = ()) -> None:
+            self._add(
+                site,
+                Map(splits=splits, combine_each=not self.choices.combine_at_site),
+                inputs=ids(inputs),
+                after=ids(sends) if receive_first else [],
+                lane="map",
+                window=1 if profile.batch else profile.slots + 1,
+            )
+
+        if not profile.batch:
+            # Received splits go first: the site's own can still move if it falls behind.
+            for send in sends:
+                add([], [send])
+            for batch in batches(own, profile.slots):
+                add(batch)
+        elif sends and (receive_first or not own):
+            add(own, sends)
+        else:
+            sampled = sample and len(own) >= WAVES_WORTH_SAMPLING * profile.slots
+            cut = profile.slots if sampled else 0
+            for batch in filter(None, (own[:cut], own[cut:])):
+                add(batch)
+            if sends:
+                add([], sends)
+
+    def _combine(self) -> None:
+        by_site = defaultdict(list)
+        for step in self._untaken(Map):
+            by_site[str(step.site)].append(step)
+        for site, maps in by_site.items():
+            self._add(site, Combine(merge=self.choices.combine_at_site), inputs=ids(maps))

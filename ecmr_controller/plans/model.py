@@ -1,0 +1,191 @@
+"""A job and its plan as plain data: a DAG of steps that grows as decisions are taken."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ecmr.api import Forecast, JobState, Prediction
+from ecmr.model import Model
+from ecmr.plan import KeyFinding, SiteAction
+from ecmr.protocol import Profile
+from ecmr.results import Failure, Listing, StepResult
+from ecmr.spec import JobSpec
+
+Question = Literal["placement", "exchange", "owners", "commit", "finish"]
+Samples = list[tuple[float, float]]
+"""Bytes and seconds, of recent runs."""
+
+
+class SiteLesson(Model):
+    map: Samples = Field(default_factory=list)
+    combine: Samples = Field(default_factory=list)
+    reduce: Samples = Field(default_factory=list)
+    partial_ratio: float | None = None
+
+
+class Lesson(Model):
+    """What earlier runs of the same programs taught. The defaults are guesses for a new job."""
+
+    sites: dict[str, SiteLesson] = Field(default_factory=dict)
+    partial_ratio: float = 0.3
+    """Bytes of partials per byte of input."""
+    output_ratio: float = 1.0
+    """Bytes of output per byte of partials."""
+    record_bytes: float = 24
+    key_bytes: float = 10
+    compression_ratio: float = 3
+    shared_share: float | None = None
+    """Of the partials' bytes, those under keys that several sites hold."""
+    moved_share: float = 0.5
+    """Of the shared bytes, those that had to move."""
+    unexplained_s: dict[str, float] = Field(default_factory=dict)
+    """By way of running: how much longer it took than the model says."""
+
+
+class Links(Model):
+    """Bytes a second, for the sites that have a figure."""
+
+    up: dict[str, float] = Field(default_factory=dict)
+    down: dict[str, float] = Field(default_factory=dict)
+    pair: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """Only where a pair is slower than its ends; 0 if it is closed."""
+
+
+class World(Model):
+    """All that the planner knows besides the job, as it stood when the job started."""
+
+    profiles: dict[str, Profile]
+    links: Links = Links()
+    lesson: Lesson = Lesson()
+
+
+class Decide(Model):
+    """A step that the controller takes itself, by adding the steps that follow."""
+
+    kind: Literal["decide"] = "decide"
+    question: Question
+    finding: KeyFinding | None = None
+
+
+class Step(Model):
+    id: str
+    site: str | None
+    action: SiteAction | Decide = Field(discriminator="kind")
+    inputs: list[str] = Field(default_factory=list)
+    """Steps whose files or shipments it takes."""
+    after: list[str] = Field(default_factory=list)
+    """Other steps that must end first."""
+    targets: list[str] = Field(default_factory=list)
+    """The peers that it may ship to."""
+    lane: str | None = None
+    window: int = 0
+    """At most this many steps of one lane are out at once, so that the rest can be re-planned."""
+    status: Literal["waiting", "issued", "done", "ended"] = "waiting"
+    attempt: int = 1
+    issued_at: float = 0
+    finished_at: float = 0
+    result: StepResult | None = None
+
+    @property
+    def is_withdrawable(self) -> bool:
+        """No site has heard of it."""
+        return self.status == "waiting" and self.attempt == 1
+
+
+class Job(Model):
+    id: str
+    spec: JobSpec
+    submitter: str
+    sites: list[str]
+    replaces: str | None = None
+    replaced_sites: list[str] = Field(default_factory=list)
+    dry_run: bool = False
+    state: JobState = JobState.QUEUED
+    failure: Failure | None = None
+    world: World | None = None
+    submitted_at: float
+    placed_at: float | None = None
+    balanced_at: float | None = None
+    committed_at: float | None = None
+    finished_at: float | None = None
+    steps_made: int = 0
+    spent_bytes: int = 0
+    spent_cost: float = 0
+    """Both are kept only for a job with a budget."""
+    prediction: Prediction | None = None
+    forecast: Forecast | None = None
+    decisions: list[str] = Field(default_factory=list)
+    steps: dict[str, Step] = Field(default_factory=dict)
+
+    def steps_of(self, *actions: type, site: str | None = None) -> list[Step]:
+        return [
+            step
+            for step in self.steps.values()
+            if isinstance(step.action, actions) and site in (None, step.site)
+        ]
+
+    def results_of(self, *actions: type, site: str | None = None) -> list[StepResult]:
+        steps = self.steps_of(*actions, site=site)
+        return [step.result for step in steps if step.result and not step.result.failure]
+
+    @property
+    def output_sites(self) -> list[str]:
+        return [self.spec.output_site] if self.spec.output_site else self.sites
+
+    def with_steps(self, steps: Iterable[Step]) -> "Job":
+        return self.model_copy(update={"steps": self.steps | {step.id: step for step in steps}})
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A job whose sites have listed their input. Sites are numbered as in `names`."""
+
+    job: Job
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.job.spec
+
+    @property
+    def names(self) -> list[str]:
+        return self.job.sites
+
+    @property
+    def world(self) -> World:
+        assert self.job.world
+        return self.job.world
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        return [self.world.profiles[name] for name in self.names]
+
+    @cached_property
+    def listings(self) -> list[Listing]:
+        results = (self.job.steps[f"prepare.{name}"].result for name in self.names)
+        return [result.listing for result in results if result and result.listing]
+
+
+@dataclass
+class Amendment:
+    """What a decision changes in a plan."""
+
+    steps: list[Step] = field(default_factory=list)
+    withdrawn: set[str] = field(default_factory=set)
+    decisions: list[str] = field(default_factory=list)
+    update: dict[str, Any] = field(default_factory=dict)
+
+
+def decision(
+    question: Question,
+    after: Iterable[Step],
+    finding: KeyFinding | None = None,
+) -> Step:
+    action = Decide(question=question, finding=finding)
+    return Step(id=f"decide.{question}", site=None, action=action, after=ids(after))
+
+
+def ids(steps: Iterable[Step]) -> list[str]:
+    return [step.id for step in steps]

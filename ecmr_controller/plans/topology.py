@@ -1,0 +1,123 @@
+"""The network that a job may use: measured links, closed where an export rule says so."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ecmr.errors import ForbiddenError
+from ecmr.exports import USERS, Level
+from ecmr.model import MIB
+from ecmr_controller.planning.network import Budget, Flags, Network
+from ecmr_controller.plans.model import Situation
+
+UNMEASURED_RATE = 12.5e6
+GB = 1e9
+
+# Level: MiB/s on one core, and size against level 3. Typical of text.
+_ZSTD = {
+    1: (400, 1.08),
+    3: (250, 1.0),
+    6: (90, 0.92),
+    9: (55, 0.89),
+    15: (8, 0.86),
+    19: (2.5, 0.81),
+}
+
+
+def physical_network(situation: Situation) -> Network:
+    links, names = situation.world.links, situation.names
+    prices = [profile.egress_prices for profile in situation.profiles]
+    return Network(
+        up=np.array([links.up.get(name, UNMEASURED_RATE) for name in names]),
+        down=np.array([links.down.get(name, UNMEASURED_RATE) for name in names]),
+        pair=np.array([[links.pair.get(a, {}).get(b, np.inf) for b in names] for a in names]),
+        price=np.array([[egress_price(table, name) for name in names] for table in prices]),
+    )
+
+
+def egress_price(prices: dict[str, float], target: str) -> float:
+    """Per byte."""
+    return prices.get(target, prices.get("default", 0)) / GB
+
+
+def allowed(situation: Situation, level: Level) -> Flags:
+    """By source and target."""
+    names = situation.names
+    rules = [listing.rules.at_home(n) for n, listing in zip(names, situation.listings, strict=True)]
+    return np.array([[rule.allows(level, name) for name in names] for rule in rules])
+
+
+def readable(situation: Situation) -> Flags:
+    return np.array([listing.rules.allows("partials", USERS) for listing in situation.listings])
+
+
+def network_for(situation: Situation, is_open: Flags) -> Network:
+    network = physical_network(situation)
+    return replace(network, pair=np.where(is_open, network.pair, 0))
+
+
+def balancing_network(situation: Situation) -> Network:
+    """Splits move only between sites with the same reach, so a move never traps partials."""
+    reach = np.column_stack([allowed(situation, "partials"), readable(situation)])
+    alike = (reach[:, None] == reach[None]).all(axis=2)
+    return network_for(situation, allowed(situation, "raw") & alike)
+
+
+def may_keep_output(situation: Situation, holders: Flags) -> Flags:
+    """Sites from which a result made of the holders' data can reach the job's delivery site."""
+    if not (target := situation.spec.output_site):
+        return np.ones(len(holders), bool)
+    column = situation.names.index(target)
+    can_deliver: Flags = allowed(situation, "partials")[:, column]
+    if (blocked := holders & ~can_deliver).any():
+        raise _forbidden(situation, f"the result cannot be delivered to {target}", blocked)
+    return can_deliver & (physical_network(situation).alone[:, column] > 0)
+
+
+def possible_owners(situation: Situation, holders: Flags) -> Flags:
+    """Sites that can take all holders' partials. Those that would lock the result in come last."""
+    sinks = allowed(situation, "partials")[holders].all(axis=0) & may_keep_output(
+        situation, holders
+    )
+    if not sinks.any():
+        closed = holders & ~allowed(situation, "partials").all(axis=1)
+        problem = "no site may receive the partials of all the others"
+        raise _forbidden(situation, problem, closed)
+    sinks &= (physical_network(situation).alone[holders] > 0).all(axis=0)
+    if not sinks.any():
+        raise ForbiddenError(
+            "link probes found no site that all the others can reach; see `ecmr sites --probe`"
+        )
+    preferred: Flags = sinks & readable(situation)
+    return preferred if preferred.any() else sinks
+
+
+def budget_left(situation: Situation) -> Budget:
+    spec, job = situation.spec, situation.job
+    return Budget(
+        np.inf if spec.max_wan_bytes is None else max(spec.max_wan_bytes - job.spent_bytes, 0),
+        np.inf if spec.max_cost is None else max(spec.max_cost - job.spent_cost, 0),
+    )
+
+
+def zstd_level(rate: float, compression_ratio: float, cpu_weight: float) -> int:
+    """The level with the least time for compressing and sending a byte.
+
+    `cpu_weight` is what a second of compressing costs the job: more where the CPU is busy.
+    """
+
+    def seconds(level: int) -> float:
+        speed, size = _ZSTD[level]
+        return cpu_weight / (speed * MIB) + size / (compression_ratio * max(rate, 1))
+
+    return min(_ZSTD, key=seconds)
+
+
+def _forbidden(situation: Situation, problem: str, sites: Flags) -> ForbiddenError:
+    rules = "; ".join(
+        f"site {situation.names[site]} exports {situation.listings[site].rules}"
+        for site in np.flatnonzero(sites)[:8]
+    )
+    return ForbiddenError(
+        f"{problem}: {rules}. An operator allows it with `ecmr agent --export partials[:SITE]`"
+    )

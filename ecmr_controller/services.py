@@ -1,0 +1,83 @@
+"""The controller's parts, wired together."""
+
+from urllib.parse import quote
+
+from ecmr import api
+from ecmr.protocol import JoinToken
+from ecmr_controller.authority import Authority
+from ecmr_controller.catalogue import DataManager
+from ecmr_controller.changes import Changes
+from ecmr_controller.config import ControllerConfig
+from ecmr_controller.errands import Errands
+from ecmr_controller.jobs import views
+from ecmr_controller.jobs.manager import JobManager
+from ecmr_controller.links import ALL, LinkTable
+from ecmr_controller.plans.model import Job
+from ecmr_controller.probing import LinkProber
+from ecmr_controller.sites import SiteDirectory
+from ecmr_controller.store.database import Database
+from ecmr_controller.tokens import Tokens, moment
+from ecmr_controller.uploads import Uploads
+
+
+class Services:
+    def __init__(self, config: ControllerConfig, url: str) -> None:
+        state = config.state
+        self.url = url
+        self.authority = Authority(state)
+        self.trusted_ca: str | None = self.authority.pem
+        if config.certificate:
+            self.trusted_ca = config.ca.read_text() if config.ca else None
+        self.database = Database(
+            config.database or f"sqlite:///{quote(str(state.resolve()))}/ecmr.db"
+        )
+        self.changes = Changes()
+        self.tokens = Tokens(self.database)
+        self.sites = SiteDirectory(self.database)
+        self.links = LinkTable(self.database)
+        self.uploads = Uploads(state / "files")
+        self.errands = Errands(self.sites, self.changes)
+        self.data = DataManager(self.database, self.sites, self.errands)
+        self.jobs = JobManager(
+            self.database, self.sites, self.links, self.uploads, self.changes, config.jobs_per_site
+        )
+        self.prober = LinkProber(
+            self.sites, self.errands, self.links, self.jobs.is_busy, config.probe_every
+        )
+
+    def invite(self, site: str) -> str:
+        secret = self.sites.invite(site)
+        return JoinToken(url=self.url, ca=self.trusted_ca, site=site, secret=secret).encode()
+
+    def job_status(self, job: Job) -> api.JobStatus:
+        return views.status(job, self.jobs.progress.get(job.id, {}), self.sites.away_seconds)
+
+    def site_list(self) -> list[api.Site]:
+        profiles = self.sites.profiles
+        summary = self.links.summary(profiles)
+        listed = []
+        for name in self.sites.names:
+            if not (profile := profiles.get(name)):
+                listed.append(api.Site(name=name, joined=False, online=False))
+                continue
+            links = [
+                api.Link(**vars(reading) | {"measured_at": moment(reading.measured_at)})
+                for pair, reading in sorted(self.links.readings.items())
+                if reading.source == name or pair == (ALL, name)
+            ]
+            listed.append(
+                api.Site(
+                    name=name,
+                    joined=True,
+                    online=self.sites.is_online(name),
+                    address=profile.endpoint.address,
+                    engine=profile.engine,
+                    transport=profile.endpoint.transport,
+                    slots=profile.slots,
+                    export=str(profile.rules),
+                    up=summary.up.get(name),
+                    down=summary.down.get(name),
+                    links=links,
+                )
+            )
+        return listed

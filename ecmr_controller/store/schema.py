@@ -1,0 +1,80 @@
+"""The tables. A change here needs a migration; a test holds the two together."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    MetaData,
+    String,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("digest", String, nullable=False, unique=True),
+    Column("role", String, nullable=False),
+    Column("expires_at", Double),
+)
+
+sites = Table(
+    "sites",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+links = Table(
+    "links",
+    metadata,
+    Column("source", String, primary_key=True),
+    Column("target", String, primary_key=True),
+    Column("rate", Double, nullable=False),
+    Column("method", String, nullable=False),
+    Column("measured_at", Double, nullable=False),
+    Column("probe_bytes", BigInteger, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("submitter", String, nullable=False),
+    Column("idempotency_key", String),
+    Column("is_final", Boolean, nullable=False, index=True),
+    Column("submitted_at", Double, nullable=False, index=True),
+    Column("document", Text, nullable=False),
+    UniqueConstraint("submitter", "idempotency_key"),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("job_id", String, ForeignKey("jobs.id"), primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("document", Text, nullable=False),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("job_id", String, nullable=False),
+    Column("owner", String, nullable=False),
+    Column("document", Text, nullable=False),
+)
+
+lessons = Table(
+    "lessons",
+    metadata,
+    Column("signature", String, primary_key=True),
+    Column("document", Text, nullable=False),
+)
