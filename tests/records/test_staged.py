@@ -61,6 +61,14 @@ def test_take_and_sizes(lines, data):
         assert block.take(np.array(indices, int)) == b"".join(records[i] for i in indices)
 
 
+@pytest.mark.parametrize("value_bytes", [1, 1000])
+@pytest.mark.parametrize("groups", [1, 3, 100])
+def test_take_groups_short_and_long_records(value_bytes, groups):
+    records = [b"%d\t%b\n" % (number, b"v" * value_bytes) for number in range(500)]
+    order = np.argsort(np.arange(500) % groups, kind="stable")
+    assert RecordBlock(b"".join(records)).take(order) == b"".join(records[i] for i in order)
+
+
 @pytest.mark.parametrize("step", [50_001, MIB, 20 * MIB])
 def test_whole_lines_makes_large_blocks(step):
     data = b"some key\tvalue\n" * 700_000

@@ -15,6 +15,9 @@ from ecmr_agent.records.lines import MAX_LINE_BYTES, LineCutter
 
 TAB, LF, ESCAPE, CR = 0x09, 0x0A, 0x0B, 0x0D
 _SHIFT = 0x30
+# Where one way of gathering ranges overtakes another.
+_LONG_RANGE_BYTES = 128
+_FEW_PASSES = 10
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.intp]
@@ -87,12 +90,21 @@ def gather(data: Bytes, starts: Offsets, stops: Offsets) -> Bytes:
     if not len(starts):
         return data[:0]
     sizes = stops - starts
-    gaps = starts[1:] - stops[:-1]
-    if (gaps < 0).any():
-        positions = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-        positions += np.arange(len(positions))
-        return data.take(positions)
-    # Ranges in order need a mask of one byte per byte, not an index of eight.
+    if sizes.mean() > _LONG_RANGE_BYTES:
+        places = map(slice, starts.tolist(), stops.tolist())
+        return as_array(b"".join(map(data.data.__getitem__, places)))
+    turns = np.flatnonzero(starts[1:] < stops[:-1]) + 1
+    if len(turns) < _FEW_PASSES:
+        passes = zip(np.split(starts, turns), np.split(stops, turns), strict=True)
+        return np.concatenate([_gather_ascending(data, *ranges) for ranges in passes])
+    positions = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    positions += np.arange(len(positions))
+    return data.take(positions)
+
+
+def _gather_ascending(data: Bytes, starts: Offsets, stops: Offsets) -> Bytes:
+    """Needs a mask of one byte per byte, where any other order needs an index of eight."""
+    sizes, gaps = stops - starts, starts[1:] - stops[:-1]
     lengths = np.empty(2 * len(sizes) - 1, np.intp)
     lengths[::2], lengths[1::2] = sizes, gaps
     wanted = np.zeros(len(lengths), bool)
