@@ -15,12 +15,13 @@ from ecmr.errors import ProgramError, StoppedError
 from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import Work
 from ecmr_agent.engines.embedded.attempt import Attempt
-from ecmr_agent.engines.embedded.environment import TaskName, task_environment
+from ecmr_agent.engines.embedded.environment import inherited_variables
 from ecmr_agent.engines.embedded.processes import AttemptError, process_group
 from ecmr_agent.engines.embedded.reporter import Reporter
 from ecmr_agent.engines.embedded.slots import Slots
 from ecmr_agent.engines.embedded.sorting import Sorter
 from ecmr_agent.engines.embedded.tasks import Progress
+from ecmr_agent.engines.variables import TaskName, task_variables
 from ecmr_agent.stop import Stop
 
 
@@ -119,7 +120,7 @@ class Batch:
             temporary.mkdir()
             for file in self._work.side_files:
                 (working / file.name).symlink_to(self._shipped / file.name)
-            env = task_environment(self._work, self._settings, name, number)
+            env = inherited_variables() | task_variables(self._work, self._settings, name, number)
             env |= {"PWD": str(working), "TMPDIR": str(temporary)}
             with process_group(self.stop) as group:
                 sorter = Sorter(group, folder, self._sort_memory, self.stop)

@@ -13,7 +13,7 @@ from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, Work
 from ecmr_agent.engines.embedded.batch import Batch, Task
 from ecmr_agent.engines.embedded.config import DEFAULT_SORT_MEMORY
-from ecmr_agent.engines.embedded.environment import TaskName, search_path
+from ecmr_agent.engines.embedded.environment import search_path
 from ecmr_agent.engines.embedded.programs import Programs
 from ecmr_agent.engines.embedded.runs import (
     COMBINED,
@@ -26,6 +26,7 @@ from ecmr_agent.engines.embedded.runs import (
 from ecmr_agent.engines.embedded.side_files import SideFiles
 from ecmr_agent.engines.embedded.slots import Slots
 from ecmr_agent.engines.embedded.tasks import Tasks
+from ecmr_agent.engines.variables import TaskName
 from ecmr_agent.storage.local import LocalStorage
 
 # A range of keys that is smaller than this does not repay a combiner of its own.
@@ -65,7 +66,7 @@ class EmbeddedEngine:
         return self._run(
             job,
             [
-                Task(_name(task), task.length, partial(job.map, task, combine_each))
+                Task(TaskName.of_map(task), task.length, partial(job.map, task, combine_each))
                 for task in tasks
             ],
         )
@@ -73,7 +74,11 @@ class EmbeddedEngine:
     def map_only(self, work: Work, tasks: Sequence[MapTask]) -> list[str]:
         job = self._tasks(work)
         return self._run(
-            job, [Task(_name(task), task.length, partial(job.map_only, task)) for task in tasks]
+            job,
+            [
+                Task(TaskName.of_map(task), task.length, partial(job.map_only, task))
+                for task in tasks
+            ],
         )
 
     def combine(self, work: Work, runs: Sequence[str]) -> list[str]:
@@ -143,12 +148,3 @@ class EmbeddedEngine:
             with self._running_changed:
                 del self._running[batch]
                 self._running_changed.notify_all()
-
-
-def _name(task: MapTask) -> TaskName:
-    properties = {
-        "mapreduce.map.input.file": task.home_uri,
-        "mapreduce.map.input.start": str(task.home_start),
-        "mapreduce.map.input.length": str(task.home_length),
-    }
-    return TaskName("map", task.number, task.home_uri, properties)

@@ -1,57 +1,15 @@
-"""The environment variables of a task's programs."""
+"""What a job's programs inherit from the agent's environment."""
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
-
-from ecmr.streaming.properties import LEGACY_NAMES, variable_name
-from ecmr.streaming.settings import StreamingSettings
-from ecmr_agent.engines.base import Work
 
 # The agent's other variables may hold its secrets.
 _INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|TZ|LANG|LANGUAGE|LC_[A-Z]+|JAVA_HOME")
-
-
-@dataclass(frozen=True)
-class TaskName:
-    phase: Literal["map", "combine", "reduce"]
-    number: int
-    input_file: str | None = None
-    properties: Mapping[str, str] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        return f"{self.phase} task {self.number}"
 
 
 def search_path() -> str:
     return os.environ.get("PATH", os.defpath)
 
 
-def task_environment(
-    work: Work, settings: StreamingSettings, task: TaskName, attempt: int
-) -> dict[str, str]:
-    # Scripts split Hadoop's identifiers at underscores, so ours have as many.
-    job = re.sub(r"[^A-Za-z0-9]", "", work.job_id) + "_0001"
-    task_id = f"{job}_{'m' if task.phase == 'map' else 'r'}_{task.number:06d}"
-    properties = {
-        **work.spec.conf,
-        **task.properties,
-        "mapreduce.job.id": f"job_{job}",
-        "mapreduce.job.name": work.spec.name,
-        "mapreduce.job.user.name": work.submitter,
-        "mapreduce.task.id": f"task_{task_id}",
-        "mapreduce.task.attempt.id": f"attempt_{task_id}_{attempt}",
-        "mapreduce.task.ismap": "true" if task.phase == "map" else "false",
-        "mapreduce.task.partition": str(task.number),
-    }
-    if work.spec.reducers != "auto":
-        properties["mapreduce.job.reduces"] = str(work.spec.reducers)
-    properties |= {old: properties[new] for old, new in LEGACY_NAMES.items() if new in properties}
-    limit = settings.property_length_limit
-    return {
-        **{name: os.environ[name] for name in os.environ if _INHERITED.fullmatch(name)},
-        **{variable_name(name): value[:limit] for name, value in properties.items()},
-        **work.spec.env,
-    }
+def inherited_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if _INHERITED.fullmatch(name)}
