@@ -86,7 +86,7 @@ def speed():
 def quality():
     table(
         "Map phase above the fractional optimum, by the simulator",
-        *("Scenarios", "Mean", "Worst", "Over 3%", "Of those, avoidable", "Behind `paper`"),
+        *("Scenarios", "Mean", "Worst", "Over 3%", "Not proved unavoidable", "Behind `paper`"),
         "`paper`'s mean",
     )
     met = True

@@ -1,6 +1,7 @@
 """Which splits to map at other sites, so that the map phase ends soonest."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,6 +36,8 @@ __all__ = [
 
 # Shares of the phase within which the splits for sites that do not overlap might arrive.
 _WINDOWS = (0.5, 0.7, 0.3, 0.85, 0.12)
+# Shares of each pair's limit to plan with. A flow planned at its limit can never catch up.
+_PAIR_SHARES = (0.9, 0.55, 0.25)
 
 
 def unbalanced(problem: MapProblem) -> Balance:
@@ -69,14 +72,19 @@ def balance(problem: MapProblem) -> Balance:
 def _candidates(problem: MapProblem, bound: Fluid, after: float) -> Iterator[Floats]:
     """Fractional plans. The LP sets each flow's rate, but TCP does not, so its best may not be."""
     yield bound.volumes
+    network, exchange = problem.network, problem.shared_cost > 0
     if not problem.overlaps[bound.volumes.any(axis=0)].all():
         for window in _WINDOWS:
-            if fluid := solve(problem, after, window=window, exchange=problem.shared_cost > 0):
+            if fluid := solve(problem, after, window=window, exchange=exchange):
                 yield fluid.volumes
+    for share in _PAIR_SHARES if network.has_slow_pairs else ():
+        cautious = replace(problem, network=replace(network, pair=network.pair * share))
+        if fluid := solve(cautious, after, exchange=exchange):
+            yield fluid.volumes
     # A sender with many flows keeps its uplink full when a rival crowds one of them.
     sent, received = bound.volumes.sum(axis=1), bound.volumes.sum(axis=0)
     spread = np.outer(sent, received) / max(sent.sum(), 1)
-    if not spread.diagonal().any() and (problem.network.alone[spread > 0] > 0).all():
+    if not spread.diagonal().any() and (network.alone[spread > 0] > 0).all():
         yield spread
 
 

@@ -62,10 +62,7 @@ def solve(
     receiving = _receives_from(problem) <= after
     needy = problem.alone_s > after
     # Passing work along can pay only where a pair is slower than its two ends.
-    has_slow_pairs = (
-        between_sites(network.pair < np.minimum.outer(network.up, network.down))
-    ).any()
-    sending = (data > 0) & (needy | (has_slow_pairs & problem.overlaps))
+    sending = (data > 0) & (needy | (network.has_slow_pairs & problem.overlaps))
     sources, targets = np.nonzero(between_sites(np.outer(sending, receiving) & (network.alone > 0)))
     if not len(sources):
         return None

@@ -1,5 +1,6 @@
 """From the LP's fractions to whole splits: rounding, then a local search on the forecast."""
 
+from bisect import insort
 from collections.abc import Iterator
 
 import numpy as np
@@ -67,36 +68,32 @@ def improve(start: Forecast, goal: float) -> Forecast:
     It spends a small share of the time that it could gain, counted in forecasts, not by a clock.
     """
     problem = start.problem
-    best = current = start
+    best = start
     units = min(_MAX_UNITS, _SHARE_OF_GAIN * (start.total_s - goal) / _UNIT_SECONDS)
     typical = max(float(np.median(problem.queue.sizes)), 1)
     step = (start.total_s - goal) / goal * start.moved.max()
     tried = {xxh3_64_intdigest(start.plan.data)}
-    while units > 0 and best.total_s > goal * (1 + CLOSE_ENOUGH):
-        runner_up = None
+    # Best first: the least strained plan that still has untried neighbours is the next to vary.
+    frontier = [start]
+    while frontier and units > 0 and best.total_s > goal * (1 + CLOSE_ENOUGH):
+        current = frontier[0]
         for plan in _neighbours(current, max(step, typical), best.map_phase_s):
             if (key := xxh3_64_intdigest(plan.data)) in tried:
                 continue
             tried.add(key)
             other = Forecast(problem, plan)
-            units -= (
-                1 + len(plan) / _SPLITS_PER_UNIT + np.count_nonzero(other.moved) / _FLOWS_PER_UNIT
-            )
+            flows = np.count_nonzero(other.moved)
+            units -= 1 + len(plan) / _SPLITS_PER_UNIT + flows / _FLOWS_PER_UNIT
             if problem.affords(other.moved):
                 best = min(best, other, key=lambda forecast: forecast.total_s)
-                runner_up = min(runner_up or other, other, key=_strain)
-                if _strain(other) < _strain(current):
-                    current = other
-                    break
-            if units <= 0:
+                insort(frontier, other, key=_strain)
+            if units <= 0 or frontier[0] is not current:
                 break
         else:
             if step > typical:
                 step /= 2
-            elif runner_up is None:
-                break
             else:
-                current = runner_up
+                del frontier[0]
     return best
 
 

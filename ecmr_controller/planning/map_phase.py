@@ -204,7 +204,7 @@ class Forecast:
         down = seconds_at(wire.sum(axis=0), network.down)
         pair = seconds_at(wire, network.pair)
         fullest = max(up.max(), down.max(), pair.max())
-        waiting = self._idle_s[last] > self.map_phase_s / 2
+        waiting = self._idle_s[last] > self.map_phase_s / 4
         if fullest <= 0.9 * self.map_phase_s and not waiting:
             return Bottleneck("compute", (last,))
         if fullest == up.max():

@@ -36,6 +36,10 @@ class Network:
         np.fill_diagonal(rates, np.inf)
         return rates
 
+    @property
+    def has_slow_pairs(self) -> bool:
+        return bool(between_sites(self.pair < np.minimum.outer(self.up, self.down)).any())
+
     def cost(self, volumes: Floats) -> float:
         return float((between_sites(volumes) * self.price).sum())
 

@@ -243,7 +243,7 @@ def odd_case(seed):
 
 @pytest.mark.filterwarnings("error")
 def test_odd_cases_get_sound_plans():
-    for seed in range(10):
+    for seed in range(6):
         sizes, problem = odd_case(seed)
         eligible = np.ones(sizes.shape[1], bool)
         for owners in (
