@@ -1,0 +1,1 @@
+"""Runs a site's work as Hadoop Streaming jobs on its YARN cluster."""

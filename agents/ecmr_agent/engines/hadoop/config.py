@@ -1,0 +1,39 @@
+"""The hadoop engine's settings."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from ecmr.model import MIB, Duration, Model, Size
+from ecmr.spec import as_list
+from ecmr_agent.storage.hdfs.settings import WebAddress
+
+PlainPath = Annotated[str, StringConstraints(pattern=r"^(/(\w|\.\w)[\w.@-]*)+$")]
+
+
+class HadoopConfig(Model):
+    kind: Literal["hadoop"] = "hadoop"
+    command: Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)] | None = None
+    """What comes before `streaming` or `jar`. Default: `mapred`, or `hadoop` with a jar."""
+    streaming_jar: Path | None = None
+    resource_managers: Annotated[list[WebAddress], BeforeValidator(as_list)] = Field(
+        default_factory=list
+    )
+    """Active and standby. Default: the file system's host, port 8088."""
+    queue: str | None = None
+    """For jobs that name none."""
+    properties: dict[str, str] = Field(default_factory=dict)
+    """Set on every job, over the job's own."""
+    pass_properties: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Patterns of further job properties that Hadoop gets, and not only the job's programs."""
+    staging: PlainPath | None = None
+    """Holds a private folder for each user. Default: `.ecmr` in each user's home in HDFS."""
+    slots: int | None = Field(default=None, ge=1)
+    """Tasks that run at once. Default: from the cluster's cores and memory."""
+    uber_below: Size = 32 * MIB
+    """A step with less input runs in one container."""
+    reduce_on_agent_below: Size = 0
+    """Smaller partials are reduced on the agent's machine, as the agent's user."""
+    timeout: Duration = Field(default=25, gt=0)
+    """For a ResourceManager's reply or a failover."""

@@ -1,0 +1,216 @@
+"""The hadoop engine: one Streaming job for a map step, and one for a reduce step."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ecmr.errors import BadRequestError, EcmrError, StorageError, UnavailableError
+from ecmr.model import MIB
+from ecmr.streaming.settings import StreamingSettings, normalise
+from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, Work
+from ecmr_agent.engines.embedded.config import usable_cores
+from ecmr_agent.engines.embedded.engine import EmbeddedEngine
+from ecmr_agent.engines.hadoop.account import Account
+from ecmr_agent.engines.hadoop.applications import JobRun, tag_of
+from ecmr_agent.engines.hadoop.client import StreamingClient, configuration_file
+from ecmr_agent.engines.hadoop.config import HadoopConfig
+from ecmr_agent.engines.hadoop.jobs import StreamingJob, map_job, reduce_job, user_properties
+from ecmr_agent.engines.hadoop.on_agent import reduce_on_agent
+from ecmr_agent.engines.hadoop.runs import from_staged, sequence_file, to_staged
+from ecmr_agent.engines.hadoop.side_files import Shipped, SideFiles, evict_old
+from ecmr_agent.engines.hadoop.splits import map_inputs
+from ecmr_agent.engines.hadoop.yarn import Yarn
+from ecmr_agent.stop import Stop
+from ecmr_agent.storage.base import Storage
+from ecmr_agent.storage.hdfs import HdfsStorage
+
+log = logging.getLogger(__name__)
+
+STARTUP_S = 10
+TASK_MEMORY_MB = 1024
+RECOUNT_SLOTS_S = 60
+BYTES_PER_SORT_TASK = 256 * MIB
+CALLS_AT_ONCE = 8
+
+
+class HadoopEngine:
+    name = "hadoop"
+
+    def __init__(self, config: HadoopConfig, state: Path, storage: Storage) -> None:
+        if not isinstance(storage, HdfsStorage):
+            raise BadRequestError("the hadoop engine needs `storage` with `kind: hdfs`")
+        if config.reduce_on_agent_below and storage.config.proxy_users:
+            raise BadRequestError(
+                "`reduce_on_agent_below` runs programs as the agent, not as their submitter;"
+                " it cannot go with `proxy_users`"
+            )
+        self._config = config
+        self._storage = storage
+        addresses = config.resource_managers or [
+            f"http://{urlsplit(storage.uri('/')).hostname}:8088"
+        ]
+        self._yarn = Yarn(addresses, storage.config, config.timeout)
+        self._client = StreamingClient(config, state / "submitting")
+        self._side_files = SideFiles()
+        self._embedded = EmbeddedEngine(usable_cores(), state)
+        self._slots = config.slots or 1
+        self._recount_at = 0.0
+        self._recount: threading.Thread | None = None
+
+    def capacity(self) -> Capacity:
+        idle = not (self._recount and self._recount.is_alive())
+        if not self._config.slots and idle and time.monotonic() >= self._recount_at:
+            self._recount_at = time.monotonic() + RECOUNT_SLOTS_S
+            self._recount = threading.Thread(target=self._count_slots_quietly, daemon=True)
+            self._recount.start()
+            self._recount.join(1)
+        return Capacity(self._slots, STARTUP_S, batch=True)
+
+    def staging_folder(self, submitter: str) -> str:
+        return f"{self._home(submitter)}/jobs"
+
+    def check(self, work: Work) -> None:
+        # The controller has done so, but here the properties reach a process of ours.
+        configuration_file(user_properties(normalise(work.spec), self._config))
+        if "${" in work.spec.output_path:
+            raise BadRequestError("Hadoop would take the ${ in the output's name for a variable")
+        if not self._count_slots(self._account(work.submitter), work.stop):
+            raise UnavailableError("YARN has no healthy NodeManager")
+        storage = self._storage.for_user(work.submitter)
+        storage.make_drop_box(self._home(work.submitter), None)
+        # Safe mode, a denied folder and missing DataNodes show now, before any data moves.
+        storage.write(f"{work.job_folder}/writable", [b"\n"])
+        self._ship(work)
+
+    def map(self, work: Work, tasks: Sequence[MapTask], *, combine_each: bool) -> list[str]:
+        return [
+            entry.path
+            for job in self._map_jobs(work, tasks, combine_each)
+            for entry in work.storage.entries(self._run(work, job))
+            if entry.name.startswith("part-") and entry.size
+        ]
+
+    def map_only(self, work: Work, tasks: Sequence[MapTask]) -> list[str]:
+        jobs = self._map_jobs(work, tasks, combine_each=False)
+        return [part for job in jobs for part in _named_parts(work, job, "m", self._run(work, job))]
+
+    def combine(self, work: Work, runs: Sequence[str]) -> list[str]:
+        """Each map job has combined its own output; a third job would cost more than it saves."""
+        return list(runs)
+
+    def reduce(self, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
+        sizes = _sizes(work, {run for task in tasks for run in task.runs})
+        total = sum(sizes.values())
+        if total < self._config.reduce_on_agent_below:
+            return reduce_on_agent(self._embedded, work, tasks)
+        groups: list[list[str]] = [[]]
+        filled = 0
+        for run in (run for task in tasks for run in task.runs):
+            if filled >= BYTES_PER_SORT_TASK:
+                groups.append([])
+                filled = 0
+            groups[-1].append(run)
+            filled += sizes[run]
+        inputs = [partial(_sequence_file, work, group) for group in groups]
+        job = reduce_job(work.spec, tasks, inputs, total)
+        return _named_parts(work, job, "r", self._run(work, job))
+
+    def read_run(self, work: Work, run: str) -> Iterator[bytes]:
+        return to_staged(_read(work, [run]))
+
+    def write_run(self, work: Work, run: str, blocks: Iterable[bytes]) -> None:
+        work.storage.write(run, from_staged(blocks))
+
+    def release(self, job_id: str, submitter: str) -> None:
+        self._embedded.release(job_id, submitter)
+        tag = tag_of(job_id)
+        if self._client.has_had_turn(tag):
+            with self._client.turn(tag, Stop()):
+                self._yarn.kill_tagged(self._account(submitter), tag)
+                self._client.forget(tag)
+            evict_old(self._storage.for_user(submitter), f"{self._home(submitter)}/files")
+
+    def _account(self, submitter: str) -> Account:
+        return Account(self._storage.config, submitter)
+
+    def _home(self, submitter: str) -> str:
+        user, staging = self._account(submitter).name, self._config.staging
+        return f"{staging}/{user}" if staging else f"/user/{user}/.ecmr"
+
+    def _count_slots(self, account: Account, stop: Stop) -> int:
+        metrics = self._yarn.metrics(account, stop)
+        if not metrics["activeNodes"]:
+            return 0
+        fitting = min(metrics["totalVirtualCores"], metrics["totalMB"] // TASK_MEMORY_MB)
+        self._slots = self._config.slots or max(fitting, 1)
+        return self._slots
+
+    def _count_slots_quietly(self) -> None:
+        try:
+            self._count_slots(self._account(""), Stop())
+        except EcmrError as error:
+            log.warning("%s", error)
+
+    def _ship(self, work: Work) -> list[Shipped]:
+        return self._side_files.ship(work, f"{self._home(work.submitter)}/files")
+
+    def _map_jobs(
+        self, work: Work, tasks: Sequence[MapTask], combine_each: bool
+    ) -> list[StreamingJob]:
+        sizes = _sizes(work, {task.path for task in tasks})
+        return [
+            map_job(
+                f"map{index}",
+                work.spec,
+                given,
+                work.storage.uri,
+                combine_each=combine_each,
+                slots=self._slots,
+            )
+            for index, given in enumerate(map_inputs(tasks, sizes, work.spec.split_size))
+        ]
+
+    def _run(self, work: Work, job: StreamingJob) -> str:
+        account = self._account(work.submitter)
+        run = JobRun(self._config, self._yarn, self._client, account, work, job, self._ship(work))
+        return run.run()
+
+
+def _sizes(work: Work, paths: set[str]) -> dict[str, int]:
+    def size_of(path: str) -> int:
+        work.stop.check()
+        if not (entry := work.storage.stat(path)):
+            raise StorageError(f"{path} has vanished")
+        return entry.size
+
+    with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
+        return dict(zip(paths, pool.map(size_of, paths), strict=True))
+
+
+def _read(work: Work, runs: Sequence[str]) -> Iterator[bytes]:
+    for run in runs:
+        for block in work.storage.read(run):
+            work.stop.check()
+            yield block
+
+
+def _sequence_file(work: Work, runs: Sequence[str]) -> Iterator[bytes]:
+    return sequence_file(_read(work, runs))
+
+
+def _named_parts(work: Work, job: StreamingJob, kind: str, output: str) -> list[str]:
+    """Gives Hadoop's part files their numbers in the whole job. Safe to repeat."""
+    storage, named = work.storage, f"{output}/named"
+    extension = StreamingSettings.of(work.spec).output_extension
+    storage.make_folder(named)
+    for entry in storage.entries(output):
+        match = re.match(r"part-(\d+)", entry.name)
+        if match and (task := job.tasks[f"{kind}{int(match[1])}"]):
+            storage.rename(entry.path, f"{named}/part-{task.number:05d}{extension}")
+    return [entry.path for entry in storage.entries(named)]

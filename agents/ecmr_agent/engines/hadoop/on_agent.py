@@ -1,0 +1,41 @@
+"""Reduces small partials on the agent's machine, which saves a YARN job's start-up."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ecmr_agent.engines.base import Engine, ReduceTask, SideFile, Work
+from ecmr_agent.engines.hadoop.runs import to_staged
+from ecmr_agent.storage.local import LocalStorage
+
+
+def reduce_on_agent(engine: Engine, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
+    disk, root = LocalStorage(), work.scratch
+
+    def fetch_file(index: int, file: SideFile) -> SideFile:
+        if not file.in_storage:
+            return file
+        disk.write(path := f"{root}/files/{index}", work.storage.read(file.path))
+        return replace(file, path=path)
+
+    (root / "scratch").mkdir()
+    local = replace(
+        work,
+        storage=disk,
+        side_files=[fetch_file(*item) for item in enumerate(work.side_files)],
+        folder=f"{root}/parts",
+        job_folder=f"{root}/job",
+        scratch=root / "scratch",
+    )
+
+    def fetch_runs(task: ReduceTask) -> ReduceTask:
+        paths = [f"{root}/runs/{task.number}-{index}" for index in range(len(task.runs))]
+        for run, path in zip(task.runs, paths, strict=True):
+            engine.write_run(local, path, to_staged(work.storage.read(run)))
+        return ReduceTask(task.number, paths)
+
+    parts = []
+    for part in engine.reduce(local, list(map(fetch_runs, tasks))):
+        parts.append(f"{work.folder}/{posixpath.basename(part)}")
+        work.storage.write(parts[-1], disk.read(part))
+    return parts

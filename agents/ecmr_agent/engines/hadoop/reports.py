@@ -1,0 +1,186 @@
+"""Makes sense of what Hadoop writes: the client's log, a job's history and containers' stderr."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ecmr.errors import BadRequestError, EcmrError, StorageError, UnavailableError
+
+_ATTEMPT = re.compile(r"attempt_\d+_\d+_([mr])_(\d+)_(\d+)")
+_ATTEMPT_MARK = re.compile(rb"ecmr-attempt (attempt_\w+)\n")
+_OWN_COUNTERS = re.compile(r"org\.apache\.hadoop\..*|Shuffle Errors|FileSystemCounters")
+
+
+@dataclass
+class Attempt:
+    id: str
+    container: str
+    node: str
+    """The NodeManager's web address."""
+    started_ms: int
+    seconds: float = 0
+    status: str = "RUNNING"
+    error: str = ""
+    records_in: int = 0
+    """Of a reduce task."""
+
+    @property
+    def task(self) -> str:
+        """Such as `m12`."""
+        kind, index, _ = _id_fields(self.id)
+        return f"{kind}{int(index)}"
+
+    @property
+    def number(self) -> int:
+        return int(_id_fields(self.id)[2])
+
+
+@dataclass
+class History:
+    uber: bool = False
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    """In the order of their start."""
+    counters: dict[tuple[str, str], int] = field(default_factory=dict)
+    """Those that the job's programs reported, in attempts that succeeded."""
+    fatal: Attempt | None = None
+    """The last attempt of the task that failed the job."""
+
+
+def _id_fields(attempt_id: str) -> tuple[str, ...]:
+    match = _ATTEMPT.fullmatch(attempt_id)
+    assert match, attempt_id
+    return match.groups()
+
+
+def parse_history(lines: Iterable[bytes]) -> History:
+    """Reads a `.jhist` file in its JSON form."""
+    history = History()
+    last_failed: dict[str, Attempt] = {}
+    for kind, event in _events(lines):
+        if kind == "JOB_INITED":
+            history.uber = event["uberized"]
+        elif kind == "JOB_FINISHED":
+            history.counters = {
+                (group, name): amount
+                for group, name, amount in _counts(event["totalCounters"])
+                if not _OWN_COUNTERS.fullmatch(group)
+            }
+        elif kind == "TASK_FAILED" and event["status"] == "FAILED":
+            history.fatal = history.fatal or last_failed.get(event["taskid"])
+        elif kind.endswith("_ATTEMPT_STARTED"):
+            node = f"{event['trackerName']}:{event['httpPort']}"
+            id = event["attemptId"]
+            history.attempts[id] = Attempt(id, event["containerId"], node, event["startTime"])
+        elif "_ATTEMPT_" in kind and (attempt := history.attempts.get(event["attemptId"])):
+            attempt.seconds = max(event["finishTime"] - attempt.started_ms, 0) / 1000
+            attempt.status = event.get("taskStatus") or event["status"]
+            attempt.error = event.get("error", "")
+            if attempt.status == "FAILED":
+                last_failed[event["taskid"]] = attempt
+            elif attempt.status == "SUCCEEDED":
+                attempt.records_in = sum(
+                    amount
+                    for group, name, amount in _counts(event["counters"])
+                    if name == "REDUCE_INPUT_RECORDS" and _OWN_COUNTERS.fullmatch(group)
+                )
+    return history
+
+
+def _events(lines: Iterable[bytes]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for line in lines:
+        try:
+            record = json.loads(line)
+        except ValueError:
+            continue  # The header, or the last line of a master that was killed.
+        if "event" in record:
+            (event,) = record["event"].values()
+            yield record["type"], event
+
+
+def _counts(counters: dict[str, Any]) -> Iterator[tuple[str, str, int]]:
+    for group in counters["groups"]:
+        for count in group["counts"]:
+            yield group["name"], count["name"], count["value"]
+
+
+def stderr_by_attempt(reply: bytes, attempts: list[str]) -> dict[str, bytes]:
+    """Cuts a NodeManager's reply with the end of a container's stderr at the wrapper's marks."""
+    head, _, text = reply.partition(b"LogContents:\n")
+    text = re.split(rb"\n?End of LogType:stderr[^\n]*\n\*+\s*\Z", text)[0]
+    text = re.sub(rb"(?m)^log4j:WARN .*\n", b"", text)
+    unmarked, *rest = _ATTEMPT_MARK.split(text)
+    found: dict[str, bytes] = {}
+    for id, piece in zip(map(bytes.decode, rest[::2]), rest[1::2], strict=True):
+        found[id] = found.get(id, b"") + piece
+    # If the start is cut off, the first lines are those of the attempt before the first mark.
+    length = re.search(rb"LogLength:(\d+)", head)
+    if length and int(length[1]) > len(reply):
+        first = next((attempts.index(id) for id in found if id in attempts), len(attempts))
+        if first:
+            found[attempts[first - 1]] = unmarked
+    return found
+
+
+def unreachable_server(log: str) -> str | None:
+    """The address that the client is still trying to connect to, if that is its last word."""
+    last = log.rstrip().rpartition("\n")[2]
+    match = re.search(r"Retrying connect to server: (\S+?)\. |(Failing over to \S+)", last)
+    return (match[1] or match[2]) if match else None
+
+
+def cluster_trouble(text: str) -> EcmrError | None:
+    """The cause in a log or stack trace, if it lies with HDFS or YARN. Quotes no job data."""
+    if "SafeModeException" in text or "Name node is in safe mode" in text:
+        return UnavailableError("HDFS is in safe mode")
+    if match := re.search(r'Permission denied: user=(\S+), access=(\w+), inode="(.*?)":', text):
+        user, access, path = match.groups()
+        return StorageError(f"HDFS denied {user} {access.lower()} access to {path}")
+    if re.search(r"BlockMissingException|Could not obtain block: ", text):
+        return UnavailableError("no HDFS DataNode serves a block that the job reads")
+    if re.search(r"could only be (written|replicated) to 0|All datanodes .* are bad", text):
+        return UnavailableError("no HDFS DataNode takes the job's files")
+    if re.search(r"[DN]SQuotaExceededException", text):
+        return StorageError("an HDFS quota is used up")
+    if "native zStandard library not available" in text:
+        return BadRequestError("this site's Hadoop lacks the native library for .zst files")
+    return None
+
+
+def submission_error(log: str) -> EcmrError:
+    """Why the client failed. It has read no job data, so its words may be shown."""
+    if trouble := cluster_trouble(log):
+        return trouble
+    if match := re.search(r"to (?:unknown|non-leaf) queue ?: ?(.*)", log):
+        return BadRequestError(f"YARN has no queue {match[1].strip()} that takes jobs")
+    if match := re.search(r"Queue (\S+) already has (\d+) applications", log):
+        return UnavailableError(f"the YARN queue {match[1]} is full, at {match[2]} applications")
+    causes = re.findall(r"(?m)(?:Error Launching job :|ERROR \S+:|^Exception in \S+ \S+) (.+)", log)
+    last_line = log.strip().rpartition("\n")[2]
+    return EcmrError(f"Hadoop did not take the job: {(causes or [last_line])[0][:500]}")
+
+
+def program_failure(error: str) -> str | None:
+    """What the task's program did wrong, to follow its name; None if it is not to blame."""
+    if match := re.search(r"subprocess failed with code (\d+)", error):
+        return f"exited with status {match[1]}"
+    if re.search(r"IOException: (Broken pipe|Stream closed)", error):
+        return "exited before it had read all its input"
+    if match := re.search(r"Timed out after (\d+) secs", error):
+        return f"made no progress for {match[1]} s"
+    if re.search(r"beyond (the )?'?(physical|virtual)'? memory limit", error, re.IGNORECASE):
+        return "used more memory than its container has"
+    return None
+
+
+def exception_name(error: str) -> str:
+    """Without its message, which may quote a record."""
+    match = re.search(r"\b[a-z][\w.]*\.(\w+(?:Exception|Error))\b", error)
+    return match[1] if match else "an error"
+
+
+def waiting_reason(diagnostics: str) -> str:
+    """The scheduler's explanation, without its time stamp and figures."""
+    reason = re.sub(r"^\[[^]]*]\s*", "", diagnostics.strip()).partition("Details :")[0]
+    return " ".join(reason.split())[:300]

@@ -1,0 +1,90 @@
+# Starts a job's mapper, combiner or reducer ($1) inside a Hadoop Streaming task.
+#
+# What to start is data, in the file ecmr-plan that launch.py writes: lines of SCOPE ORDER VALUE,
+# with VALUE escaped for printf's %b. Nothing in it is ever read as shell code.
+
+fail() {
+    printf 'ecmr: %s\n' "$1" >&2
+    exit "${2:-125}"
+}
+
+ecmr_role=$1
+ecmr_attempt=$mapreduce_task_attempt_id
+ecmr_task=r$mapreduce_task_partition
+[ "$mapreduce_task_ismap" = true ] && ecmr_task=m$mapreduce_task_partition
+# One container may run many attempts; this shows where each one's stderr starts.
+echo "ecmr-attempt $ecmr_attempt" >&2
+
+ecmr_split="$mapreduce_map_input_start $mapreduce_map_input_length"
+ecmr_file=$(printf %s "$mapreduce_map_input_file" | LC_ALL=C tr -cd A-Za-z0-9)
+ecmr_known='' ecmr_guard='' ecmr_lenient=''
+
+# A combiner runs beside its task's mapper, and shares the folder.
+mkdir -p "$ecmr_attempt" && cd "$ecmr_attempt" || exit 125
+ecmr_orders=../ecmr-orders-$$
+LC_ALL=C grep -E "^(job|$ecmr_role|$ecmr_task) " ../ecmr-plan >"$ecmr_orders" || fail "no plan"
+
+# Variables gather in front of "$@" and the program's arguments at its end.
+set --
+while read -r ecmr_scope ecmr_order ecmr_value <&3; do
+    case $ecmr_value in *\\*)
+        ecmr_value=$(printf '%b.' "$ecmr_value")
+        ecmr_value=${ecmr_value%.}
+        ;;
+    esac
+    case $ecmr_order in
+    skip) exec cat >/dev/null ;;
+    split)
+        case "$ecmr_split $ecmr_file" in
+        "${ecmr_value% *} "*"${ecmr_value##* }") ecmr_known=yes ;;
+        *) fail "Hadoop cut the input into other splits than planned" ;;
+        esac
+        ;;
+    partition) ecmr_known=yes ;;
+    earlier) ecmr_number=$((${ecmr_attempt##*_} + ecmr_value)) ;;
+    unset) unset "$ecmr_value" ;;
+    set) set -- "$ecmr_value" "$@" ;;
+    numbered) set -- "$ecmr_value$ecmr_number" "$@" ;;
+    link | copy)
+        ecmr_source=../${ecmr_value%%/*} ecmr_name=./${ecmr_value#*/}
+        if [ -e "$ecmr_name" ]; then
+            continue
+        elif [ "$ecmr_order" = link ]; then
+            ln -s "$ecmr_source" "$ecmr_name"
+        else
+            cp "$ecmr_source" "$ecmr_name" && chmod a+x "$ecmr_name"
+        fi || exit 125
+        ;;
+    program)
+        ecmr_program=$ecmr_value
+        case $ecmr_program in /*) ;; *) [ -f "./$ecmr_program" ] && ecmr_program=./$ecmr_program ;; esac
+        ecmr_found=$(
+            case $ecmr_program in */*) [ -x "$ecmr_program" ] && exit ;; esac
+            IFS=:
+            for folder in $PATH; do
+                [ -f "$folder/$ecmr_program" ] && [ -x "$folder/$ecmr_program" ] &&
+                    printf %s/ "$folder" && exit
+            done
+            exit 1
+        ) || fail "$ecmr_value is neither shipped with the job nor installed on this node" 127
+        # env would take a name with = in it for one more variable.
+        case $ecmr_found$ecmr_program in *=*) set -- "$@" nice -n 0 ;; esac
+        set -- "$@" "$ecmr_found$ecmr_program"
+        ;;
+    argument) set -- "$@" "$ecmr_value" ;;
+    guard) ecmr_guard=yes ;;
+    lenient) ecmr_lenient=yes ;;
+    esac
+done 3<"$ecmr_orders"
+[ "$ecmr_known" ] || fail "Hadoop started a task that was not planned"
+
+if [ "$ecmr_guard" ]; then
+    dd bs=1 count=1 of="$ecmr_orders" 2>/dev/null || exit 125
+    [ -s "$ecmr_orders" ] || exit 0
+    cat "$ecmr_orders" - | env -- "$@" || ecmr_status=$?
+elif [ "$ecmr_lenient" ]; then
+    env -- "$@"
+else
+    exec env -- "$@"
+fi
+[ "$ecmr_lenient" ] || exit "${ecmr_status:-0}"

@@ -1,0 +1,273 @@
+"""The hadoop engine against one real YARN cluster. Each job is dear, so tests check much at once."""
+
+import bz2
+import gzip
+import io
+import tarfile
+import time
+import zipfile
+from contextlib import contextmanager
+
+import pytest
+
+from ecmr.errors import (
+    BadRequestError,
+    EcmrError,
+    ProgramError,
+    StoppedError,
+    StorageError,
+)
+from ecmr_agent.engines.base import MapTask
+from ecmr_agent.records.staged import encode
+from tests.embedded.harness import SUM
+from tests.testbed.hosts import hosts
+from tests.testbed.yarn_site import YarnSite
+
+pytestmark = pytest.mark.testbed
+
+TELL_SPLIT = (
+    b'echo "$mapreduce_task_partition $mapreduce_map_input_file $map_input_start'
+    b' $mapreduce_map_input_length $(tr "\\n" ,)"'
+)
+
+
+@pytest.fixture(scope="module")
+def host(image):
+    with hosts(image, 1) as (host,):
+        host.run("start-hadoop")
+        yield host
+
+
+@pytest.fixture
+def site(host):
+    return host.new(YarnSite, user="ecmr")
+
+
+@contextmanager
+def fails_within_a_minute(kind, match):
+    started = time.monotonic()
+    with pytest.raises(kind, match=match):
+        yield
+    assert time.monotonic() - started < 60
+
+
+def test_a_job_takes_two_applications_and_reports_counters_and_stderr(site):
+    mapper = b"""echo "reporter:counter:g,maps,1" >&2; echo "note $mapreduce_task_partition" >&2
+        tr ' ' '\\n' | sed 's/$/\\t1/'"""
+    parts = site.run(
+        {"a": b"x y x\n", "b": b"y z"},
+        mapper="sh map.sh",
+        combiner=SUM,
+        reducer=SUM,
+        files=[("map.sh", None, mapper)],
+        conf={"mapred.job.queue.name": "batch"},
+    )
+    assert parts == {"part-00000": b"x\t2\ny\t2\nz\t1\n"}
+    assert [app["queue"] for app in site.applications()] == ["root.batch"] * 2
+    seen = site.seen()
+    assert seen.counters == {("g", "maps"): 2}
+    assert sorted(seen.logs) == [
+        ("map task 0, attempt 1", b"note 0\n"),
+        ("map task 1, attempt 1", b"note 1\n"),
+    ]
+    assert seen.busy_s > 0
+    assert seen.fraction > 0
+
+
+def test_mappers_see_their_home_splits_whatever_the_files_are_called(site):
+    site.new_job(
+        mapper="sh tell.sh", files=[("tell.sh", None, TELL_SPLIT)], reducers=0, split_size=10
+    )
+    names = ["a,b", "50% + é", "è", "é", "[x]*?{a,b}", "back\\slash", "${user.name}", "new\nline"]
+    files = {name: b"%d\n" % index for index, name in enumerate(names)}
+    files |= {"empty": b"", "cut": b"aaaaaa\nbbbbbb\ncccccc\ndddddd\neeeeee\n"}
+    files |= {"moved": b"far longer\nthan a split\n", "x.bz2": bz2.compress(b"packed\n")}
+    *tasks, cut, moved, packed = site.whole_files(files)
+    tasks += [
+        MapTask(20, "hdfs://home/cut", 10, 10, cut.path, 10, 10),
+        MapTask(21, "hdfs://home/cut", 20, 10, cut.path, 20, 10),
+        MapTask(22, "hdfs://home/cut", 20, 10, cut.path, 20, 10),
+        MapTask(123456, "file:/far/away", 700, 9, moved.path, 0, moved.length),
+        packed,
+    ]
+    told = {
+        f"part-{index:05d}": f"{index} hdfs://home/{name} 0 2 {index},".replace("\n", "\t\n")
+        for index, name in enumerate(names)
+    } | {
+        "part-00008": "8 hdfs://home/empty 0 0 ",
+        "part-00020": "20 hdfs://home/cut 10 10 cccccc,",
+        "part-00021": "21 hdfs://home/cut 20 10 dddddd,eeeeee,",
+        "part-00022": "22 hdfs://home/cut 20 10 dddddd,eeeeee,",
+        "part-123456": "123456 file:/far/away 700 9 far longer,than a split,",
+        "part-00011": f"11 hdfs://home/x.bz2 0 {packed.length} packed,",
+    }
+    assert site.map_only(tasks) == {name: f"{text}\t\n".encode() for name, text in told.items()}
+
+
+def test_keys_and_values_come_back_exactly_and_reducers_know_their_partition(site):
+    lines = [b"a\tb::c::v\tw::x", b"short", b"", b"\xff\x00::\x0b::", b"k::" + b"l" * 70_000]
+    lines += [b"%d::%s::%s" % (size, b"k" * size, b"v" * size) for size in range(120, 260, 3)]
+    conf = {
+        "stream.map.output.field.separator": "::",
+        "stream.num.map.output.key.fields": "2",
+        "stream.reduce.input.field.separator": " <&> ",
+    }
+    site.new_job(conf=conf, reducers=3, reducer="sh -c 'echo $mapreduce_task_partition; cat'")
+    text = b"".join(line + b"\n" for line in lines)
+    records = site.map(site.whole_files({"a": text}))
+    assert records.split(b"\n")[:-1] == sorted(encode(text, b"::", 2).split(b"\n")[:-1])
+
+    expected = [[], [], []]
+    for line in lines:
+        fields = line.split(b"::")
+        key, hashed = b"::".join(fields[:2]), 1
+        for byte in key:
+            hashed = 31 * hashed + byte - 256 * (byte > 127)
+        expected[(hashed & 0x7FFFFFFF) % 3].append((key, b"::".join(fields[2:])))
+    parts = site.reduce(records, owned=[0, 2])
+    assert list(parts) == ["part-00000", "part-00002"]
+    for number in (0, 2):
+        fed = [b"%d" % number, *(key + b" <&> " + value for key, value in sorted(expected[number]))]
+        output = b"".join(line + (b"\n" if b"\t" in line else b"\t\n") for line in fed)
+        assert parts[f"part-{number:05d}"] == output
+
+
+def test_combine_each_keeps_tasks_apart(site):
+    site.new_job(combiner=SUM, reducer=SUM)
+    tasks = site.whole_files({"a": b"k\t1\nk\t2\n", "b": b"k\t4\n"})
+    assert sorted(site.map(tasks, combine_each=True).split(b"\n")) == [b"", b"k\t3", b"k\t4"]
+
+
+def test_side_files_archives_properties_and_compressed_output(site):
+    zipped, tarred = io.BytesIO(), io.BytesIO()
+    with zipfile.ZipFile(zipped, "w") as archive:
+        archive.writestr("in/zip", "zipped")
+    with tarfile.open(fileobj=tarred, mode="w:gz") as archive:
+        member = tarfile.TarInfo("tar")
+        member.size = 6
+        archive.addfile(member, io.BytesIO(b"tarred"))
+    storage = site.storage()
+    storage.write("/data/side/plain.zip", [zipped.getvalue()])
+    storage.write("/data/side/odd $(name), 1", [b"stored"])
+    program = b"""#!/usr/bin/env python3
+import os, sys, helper
+print(helper.WORD, *(open(name).read()[:6] for name in sys.argv[1:]))
+print(os.environ["vendor_setting"], os.environ["a.b"], sep="|")
+"""
+    job = {
+        "mapper": "a=b.py z/in/zip t/tar '$(touch x) `y`' big",
+        "reducers": 0,
+        "env": {"a.b": "$HOME;\\n"},
+        "conf": {
+            "vendor.setting": "two  'words' ${user.name} \x01",
+            "mapred.output.compress": "true",
+            "mapred.output.compression.codec": "org.apache.hadoop.io.compress.GzipCodec",
+        },
+        "files": [
+            ("a=b.py", None, program),
+            ("helper.py", None, b"WORD = 'imported'"),
+            ("z", "zip", "/data/side/plain.zip"),
+            ("t", "tar", tarred.getvalue()),
+            ("$(touch x) `y`", None, "/data/side/odd $(name), 1"),
+            ("big", None, b"linked" * 200_000),
+        ],
+    }
+    ((name, part),) = site.run({"a": b""}, **job).items()
+    assert name == "part-00000.gz"
+    assert gzip.decompress(part) == (
+        b"imported zipped tarred stored linked\t\ntwo  'words' ${user.name} \x01|$HOME;\\n\t\n"
+    )
+
+    (period,) = storage.entries("/user/ecmr/.ecmr/files")
+    uploaded = storage.entries(period.path)
+    site.new_job(**job)
+    assert storage.entries(period.path) == uploaded
+
+
+def test_a_task_that_fails_once_is_tried_again_and_counts_once(site):
+    flaky = b"""echo reporter:counter:g,n,1 >&2; cat
+        case $mapreduce_task_attempt_id in *_0) exit 1 ;; esac"""
+    parts = site.run({"a": b"x\n"}, mapper="sh flaky", files=[("flaky", None, flaky)], reducers=0)
+    assert parts == {"part-00000": b"x\t\n"}
+    assert site.seen().counters == {("g", "n"): 1}
+    assert [app["finalStatus"] for app in site.applications()] == ["FAILED", "SUCCEEDED"]
+
+
+@pytest.mark.parametrize("attempts", ["1", "2"])
+def test_a_failure_names_the_input_and_keeps_data_out_of_the_message(site, attempts):
+    with pytest.raises(ProgramError) as raised:
+        site.run(
+            {"good": b"fine\nfine\n", "bad": b"secret\n"},
+            mapper="awk '{ print > \"/dev/stderr\" } /secret/ { exit 3 }'",
+            conf={"mapreduce.map.maxattempts": attempts},
+        )
+    assert str(raised.value).startswith(
+        f"the mapper exited with status 3 (map task 1, attempt {attempts} of {attempts}"
+    )
+    assert raised.value.stderr == b"secret\n"
+    assert raised.value.input_file == "hdfs://home/bad"
+
+
+def test_an_exit_status_can_be_ignored_but_not_a_missing_program(site):
+    conf = {"stream.non.zero.exit.is.failure": "false", "mapreduce.reduce.maxattempts": "1"}
+    with pytest.raises(ProgramError, match="the reducer exited") as raised:
+        site.run({"a": b"x\n"}, mapper="sh -c 'cat; exit 1'", reducer="nowhere", conf=conf)
+    assert b"nowhere is neither shipped with the job nor installed" in raised.value.stderr
+
+
+def test_a_stop_kills_the_application_and_the_step_can_start_again(site):
+    site.new_job(mapper="sh -c 'until [ -e /tmp/go ]; do sleep 0.1; done; cat'", reducers=0)
+    tasks = site.whole_files({"a": b"x\n"})
+    site.stop_when("RUNNING")
+    with pytest.raises(StoppedError):
+        site.map_only(tasks)
+    assert [app["state"] for app in site.applications()] == ["KILLED"]
+    site.resume()
+    site.stop_when("ACCEPTED")
+    with pytest.raises(StoppedError):
+        site.map_only(tasks)
+    assert [app["state"] for app in site.applications()] == ["KILLED"] * 2
+
+
+def test_a_site_can_run_jobs_as_their_submitters_in_its_own_queue(host):
+    engine = {
+        "queue": "batch",
+        "staging": "/tmp",
+        "streaming_jar": host.run("ls /opt/hadoop/share/hadoop/tools/lib/*streaming*").strip(),
+    }
+    site = host.new(YarnSite, engine, {"proxy_users": True}, user="ecmr")
+    assert site.run({"a": b"x\n"}, reducers=0) == {"part-00000": b"x\t\n"}
+    assert [(app["user"], app["queue"]) for app in site.applications()] == [("ada", "root.batch")]
+    site.release()
+
+    site.new_job(submitter="bob")
+    (task,) = site.whole_files({"private": b"x\n"})
+    host.run(f"curl -fsX PUT '{_webhdfs(task.path)}&op=SETPERMISSION&permission=600'")
+    with fails_within_a_minute(StorageError, "HDFS denied bob read access to /data/.*/private"):
+        site.map([task])
+
+
+def test_a_site_can_reduce_small_partials_on_the_agent(host):
+    site = host.new(YarnSite, {"reduce_on_agent_below": "1MiB"}, user="ecmr")
+    site.storage().write("/data/side/count", [b"wc -l"])
+    site.new_job(reducer="sh count", reducers=2, files=[("count", None, "/data/side/count")])
+    assert site.reduce(b"a\t1\na\t2\nb\t1\n") == {"part-00000": b"2\t\n", "part-00001": b"1\t\n"}
+    assert site.applications() == []
+
+
+def test_a_separator_that_yarn_cannot_carry_is_refused_at_once(site):
+    with pytest.raises(BadRequestError, match="field.separator holds a control character"):
+        site.new_job(conf={"stream.map.output.field.separator": "\x01"})
+
+
+@pytest.mark.parametrize(
+    ("queue", "message"),
+    [("typo", "YARN has no queue typo"), ("full", "the YARN queue root.full is full")],
+)
+def test_a_queue_that_takes_no_job_is_named(site, queue, message):
+    with fails_within_a_minute(EcmrError, message):
+        site.run({"a": b"x\n"}, conf={"mapreduce.job.queuename": queue})
+
+
+def _webhdfs(path):
+    return f"http://localhost:9870/webhdfs/v1{path}?user.name=hadoop"

@@ -1,0 +1,152 @@
+"""Runs inside a container with Hadoop: calls the hadoop engine the way the executor does."""
+
+import hashlib
+import posixpath
+import tempfile
+import threading
+import uuid
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+from ecmr.spec import JobSpec
+from ecmr.streaming.settings import StreamingSettings, normalise
+from ecmr_agent.engines.base import MapTask, ReduceTask, SideFile, Work
+from ecmr_agent.engines.hadoop.config import HadoopConfig
+from ecmr_agent.engines.hadoop.engine import HadoopEngine
+from ecmr_agent.records.partitioning import partition_numbers
+from ecmr_agent.records.staged import RecordBlock
+from ecmr_agent.stop import Stop
+from ecmr_agent.storage.hdfs import HdfsStorage
+from ecmr_agent.storage.hdfs.settings import HdfsSettings
+
+
+@dataclass
+class Seen:
+    counters: Counter = field(default_factory=Counter)
+    logs: list = field(default_factory=list)
+    notes: set = field(default_factory=set)
+    busy_s: float = 0
+    fraction: float = 0
+
+    def progress(self, fraction):
+        self.fraction = max(self.fraction, fraction)
+
+    def count(self, group, name, amount):
+        self.counters[group, name] += amount
+
+    def log(self, task, stderr):
+        self.logs.append((task, stderr))
+
+    def busy(self, seconds):
+        self.busy_s += seconds
+
+    def waiting(self, note):
+        self.notes.add(note)
+
+
+class YarnSite:
+    """Works on one job at a time."""
+
+    def __init__(self, engine=None, storage=None):
+        self._state = Path(tempfile.mkdtemp())
+        settings = HdfsSettings(filesystem="hdfs://localhost:8020", user="ecmr", **storage or {})
+        self._storage = HdfsStorage(settings)
+        self._engine = HadoopEngine(HadoopConfig(**engine or {}), self._state, self._storage)
+
+    def storage(self):
+        return self._storage
+
+    def new_job(self, files=(), submitter="ada", **fields):
+        """`files` holds (name, unpack, content or a path in HDFS)."""
+        job = uuid.uuid4().hex
+        spec = normalise(JobSpec(**{"input": "in", "output": "out", "mapper": "cat", **fields}))
+        self._job = {
+            "job_id": job,
+            "submitter": submitter,
+            "spec": spec,
+            "side_files": [self._side_file(*file) for file in files],
+            "storage": self._storage.for_user(submitter),
+            "job_folder": f"{self._engine.staging_folder(submitter)}/{job}",
+            "stop": Stop(),
+            "observer": Seen(),
+        }
+        self._engine.check(self._work("prepare"))
+
+    def _side_file(self, name, unpack, source):
+        if isinstance(source, str):
+            return SideFile(name, unpack, source, in_storage=True)
+        (path := self._state / hashlib.sha256(source).hexdigest()).write_bytes(source)
+        return SideFile(name, unpack, str(path), in_storage=False)
+
+    def _work(self, step):
+        job = self._job["job_id"]
+        folder = f"/data/results, [odd] {job}/{step}"
+        scratch = Path(tempfile.mkdtemp())
+        return Work(**self._job, step_tag=f"{job}/{step}", folder=folder, scratch=scratch)
+
+    def whole_files(self, files):
+        tasks = []
+        for number, (name, data) in enumerate(files.items()):
+            path = f"/data/{self._job['job_id']}/{name}"
+            size = self._storage.write(path, [data])
+            tasks.append(MapTask(number, f"hdfs://home/{name}", 0, size, path, 0, size))
+        return tasks
+
+    def map_only(self, tasks):
+        return self._contents(self._engine.map_only(self._work("map"), tasks))
+
+    def map(self, tasks, combine_each=False):
+        """Returns the staged records."""
+        work = self._work("map")
+        runs = self._engine.combine(work, self._engine.map(work, tasks, combine_each=combine_each))
+        return b"".join(block for run in runs for block in self._engine.read_run(work, run))
+
+    def reduce(self, records, owned=None):
+        """`owned` lists the partitions to reduce; by default, all."""
+        work, block = self._work("reduce"), RecordBlock(records)
+        numbers = partition_numbers(block, StreamingSettings.of(work.spec), work.spec.reducers)
+        tasks = []
+        for number in owned or range(work.spec.reducers):
+            chosen = block.take(np.flatnonzero(numbers == number))
+            run = f"{work.job_folder}/run{number}"
+            self._engine.write_run(work, run, [chosen[:3], chosen[3:]])
+            tasks.append(ReduceTask(number, [run] if chosen else []))
+        return self._contents(self._engine.reduce(work, tasks))
+
+    def run(self, inputs, **fields):
+        self.new_job(**fields)
+        tasks = self.whole_files(inputs)
+        return self.reduce(self.map(tasks)) if self._job["spec"].reducers else self.map_only(tasks)
+
+    def stop_when(self, state):
+        """Requests a stop once the job has an application in this state."""
+
+        def watch():
+            while state not in [application["state"] for application in self.applications()]:
+                stop.pause(0.1)
+            stop.request()
+
+        stop = self._job["stop"]
+        threading.Thread(target=watch, daemon=True).start()
+
+    def resume(self):
+        self._job["stop"] = Stop()
+
+    def release(self):
+        self._engine.release(self._job["job_id"], self._job["submitter"])
+
+    def seen(self):
+        return self._job["observer"]
+
+    def applications(self):
+        """The job's, oldest first."""
+        listed = httpx.get("http://localhost:8088/ws/v1/cluster/apps").json()["apps"] or {}
+        own = [app for app in listed.get("app", []) if self._job["job_id"] in app["name"]]
+        return sorted(own, key=lambda application: application["id"])
+
+    def _contents(self, parts):
+        return {posixpath.basename(part): b"".join(self._storage.read(part)) for part in parts}
