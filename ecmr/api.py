@@ -53,7 +53,7 @@ class JobStatus(Model):
     name: str
     submitter: str
     state: JobState
-    output: str
+    outputs: list[str] = Field(description="The names of the datasets that the job writes.")
     submitted_at: datetime
     finished_at: datetime | None
     waiting_for: str = ""

@@ -112,6 +112,9 @@ class Client:
     def cancel(self, job: str) -> api.JobStatus:
         return self._one(api.JobStatus, "POST", f"/jobs/{_segment(job)}/cancel")
 
+    def resume(self, job: str) -> api.JobStatus:
+        return self._one(api.JobStatus, "POST", f"/jobs/{_segment(job)}/resume")
+
     def report(self, job: str) -> api.Report:
         return self._one(api.Report, "GET", f"/jobs/{_segment(job)}/report")
 

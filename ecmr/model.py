@@ -25,7 +25,7 @@ _BYTE_SIZE = TypeAdapter(ByteSize)
 class Model(BaseModel):
     """Immutable, and an unknown field is an error."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def _bytes(value: object) -> object:

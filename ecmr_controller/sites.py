@@ -65,8 +65,8 @@ class SiteDirectory:
 
     def invite(self, name: str) -> str:
         """A one-time secret. A site that has joined keeps its credential until this is used."""
-        if name in (USERS, "default"):
-            raise BadRequestError(f"`{name}` has a meaning in agents' settings; pick another name")
+        if name in (USERS, "default", "job"):
+            raise BadRequestError(f"`{name}` has a meaning in settings and job files; pick another name")
         secret = secrets.token_urlsafe(32)
         invitation = {
             "join_digest": digest_of(secret),

@@ -39,7 +39,7 @@ def demo() -> None:
             status = follow_own_job(client, client.submit(spec).id)
             exit_unless_succeeded(status)
             report = client.report(status.id)
-            records = b"".join(client.read(status.output)).splitlines()
+            records = b"".join(client.read(status.outputs[0])).splitlines()
     print(display.summary(report), display.timeline(report), sep="\n\n", end="\n\n")
     display.print_table(
         ["site", "input", "keys", "sent"],

@@ -23,7 +23,7 @@ def jobs(
     return display.print_table(
         ["id", "name", "state", "user", "submitted", "output"],
         [
-            (j.id, j.name, j.state, j.submitter, display.age(j.submitted_at), j.output)
+            (j.id, j.name, j.state, j.submitter, display.age(j.submitted_at), ", ".join(j.outputs))
             for j in listed
         ],
     )

@@ -124,10 +124,10 @@ def _run(request: JobRequest, outputs: _Outputs, idempotency_key: str | None) ->
             if status.state == JobState.SUCCEEDED:
                 display.note(display.summary(report))
                 if outputs.out:
-                    download(client, status.output, outputs.out, overwrite=request.overwrite)
+                    download(client, status.outputs[0], outputs.out, overwrite=request.overwrite)
                 elif request.sites:
                     # The local sites are about to go, and the result with them.
-                    sys.stdout.buffer.writelines(client.read(status.output))
+                    sys.stdout.buffer.writelines(client.read(status.outputs[0]))
         finally:
             if outputs.report:
                 outputs.report.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")

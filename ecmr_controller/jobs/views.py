@@ -51,7 +51,7 @@ def status(
         name=job.spec.name,
         submitter=job.submitter,
         state=job.state,
-        output=job.spec.output_path,
+        outputs=[job.spec.output_path],
         submitted_at=moment(job.submitted_at),
         finished_at=moment(job.finished_at) if job.finished_at else None,
         waiting_for="; ".join(reasons),
@@ -167,10 +167,10 @@ def _auto_would_save(job: Job, exchanged: int) -> int | None:
         return None
     lesson = job.world.lesson
     partials = [result.partials for result in job.results_of(plan.Combine) if result.partials]
+    shared_share = lesson.shared_share_of(sum(entry.bytes for entry in partials)) or 0
     # A byte for each key, and the shared records if an `auto` run has shown their share.
     needed = sum(
-        entry.keys
-        + (lesson.shared_share or 0) * lesson.moved_share * entry.bytes / entry.compression_ratio
+        entry.keys + shared_share * lesson.moved_share * entry.bytes / entry.compression_ratio
         for entry in partials
     )
     return max(round(exchanged - needed), 0)

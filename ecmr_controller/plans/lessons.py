@@ -30,7 +30,7 @@ def learn(job: Job, before: Lesson) -> Lesson:
         name: _site_lesson(situation, name, own, before.sites.get(name, SiteLesson()))
         for name, own in zip(job.sites, partials, strict=True)
     }
-    update = {"sites": before.sites | sites} | _shapes(job, Partials.total(partials))
+    update = {"sites": before.sites | sites} | _shapes(job, Partials.total(partials), before)
     lesson = before.model_copy(update=update)
     if (unexplained_s := _unexplained_seconds(job, lesson)) is None:
         return lesson
@@ -66,7 +66,7 @@ def _site_lesson(
     )
 
 
-def _shapes(job: Job, partials: Partials) -> dict[str, float]:
+def _shapes(job: Job, partials: Partials, before: Lesson) -> dict[str, float]:
     mapped = sum(result.input_bytes for result in job.results_of(plan.Map))
     makers = job.results_of(plan.Reduce if job.spec.reducers else plan.Map)
     output = sum(part.size for result in makers for part in result.parts)
@@ -79,6 +79,7 @@ def _shapes(job: Job, partials: Partials) -> dict[str, float]:
         "output_ratio": output / partials.bytes,
         "record_bytes": partials.bytes / partials.keys,
         "compression_ratio": partials.compression_ratio,
+        "blind_runs": before.blind_runs + 1,
     }
     if partials.key_bytes:
         shapes["key_bytes"] = partials.key_bytes / partials.keys
@@ -88,6 +89,7 @@ def _shapes(job: Job, partials: Partials) -> dict[str, float]:
         shared = moved + sum(entry.kept_bytes for entry in routed)
         shapes["shared_share"] = shared / (shared + sum(entry.local_bytes for entry in routed))
         shapes["moved_share"] = moved / max(shared, 1)
+        shapes |= {"shared_among_bytes": partials.bytes, "blind_runs": 0}
     return shapes
 
 

@@ -14,6 +14,8 @@ from ecmr.protocol import Profile
 from ecmr.results import Failure, Listing, StepResult
 from ecmr.spec import JobSpec
 
+MAX_BLIND_RUNS = 8
+
 Question = Literal["placement", "exchange", "owners", "commit", "finish"]
 Samples = list[tuple[float, float]]
 """Bytes and seconds, of recent runs."""
@@ -39,10 +41,18 @@ class Lesson(Model):
     compression_ratio: float = 3
     shared_share: float | None = None
     """Of the partials' bytes, those under keys that several sites hold."""
+    shared_among_bytes: int = 0
+    blind_runs: int = 0
+    """Runs without key finding since `shared_share` was seen."""
     moved_share: float = 0.5
     """Of the shared bytes, those that had to move."""
     unexplained_s: dict[str, float] = Field(default_factory=dict)
     """By way of running: how much longer it took than the model says."""
+
+    def shared_share_of(self, partial_bytes: float) -> float | None:
+        """None if what was seen is old, or was seen on data of quite another size."""
+        is_alike = partial_bytes / 2 <= self.shared_among_bytes <= partial_bytes * 2
+        return self.shared_share if is_alike and self.blind_runs < MAX_BLIND_RUNS else None
 
 
 class Links(Model):

@@ -90,7 +90,7 @@ def choose_shuffle(situation: Situation, choices: Choices, partials: Sequence[Pa
     if refusal and not options:
         raise refusal
     fastest = min(option.seconds for option in options)
-    if situation.world.lesson.shared_share is None:
+    if planner.shared_share is None:
         limit = fastest + max(GUESSED_NOISE_SHARE * fastest, GUESSED_NOISE_S)
     else:
         limit = fastest + max(NOISE_SHARE * fastest, NOISE_S)
@@ -115,6 +115,7 @@ class _Planner:
         self.names = situation.names
         self.sizes = np.array([entry.bytes for entry in partials], float)
         self.holders: Flags = self.sizes > 0
+        self.shared_share = situation.world.lesson.shared_share_of(self.sizes.sum())
         self.eligible = topology.possible_owners(situation, self.holders)
         self.problem = reduce_problem(situation, choices, partials, np.zeros(len(partials)))
 
@@ -184,7 +185,7 @@ class _Planner:
         if self.holders.sum() == 1:
             return self._hashed(self.holders.astype(float))
         lesson, network = self.situation.world.lesson, self.problem.network
-        shared_share = GUESSED_SHARED_SHARE if lesson.shared_share is None else lesson.shared_share
+        shared_share = GUESSED_SHARED_SHARE if self.shared_share is None else self.shared_share
         finding, key_volumes, key_seconds = self._finding(shared_share, whole=whole)
 
         shared = self.sizes * shared_share
@@ -199,7 +200,7 @@ class _Planner:
         held += np.diag(batch * (self.sizes - shared))
         volumes = key_volumes + problem.wire(held)
         # What will be shared is unknown on a first run, so then only the keys must fit.
-        needed = key_volumes if lesson.shared_share is None else volumes
+        needed = key_volumes if self.shared_share is None else volumes
         if not problem.budget.allows(needed, network):
             raise problem.over_budget(needed * problem.compression_ratio)
         text = "shared keys found " + (
