@@ -1,0 +1,160 @@
+"""What a reduce's `join` and `group_by` mean, with every name resolved."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from ecmr.model import Model
+
+MAX_SOURCES = 8
+MAX_CONDITIONS = 64
+
+Operator = Literal["<", "<=", "=", ">", ">=", "!="]
+
+_OPERATORS: dict[str, Operator] = {
+    "<": "<",
+    "<=": "<=",
+    "=": "=",
+    "==": "=",
+    ">": ">",
+    ">=": ">=",
+    "!=": "!=",
+    "<>": "!=",
+}
+_OPERATOR = re.compile(r"([<>=!]+)")
+_RESERVED = re.compile(r"[<>=!.]")
+
+
+class Column(Model):
+    name: str
+    numeric: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, colon, kind = (part.strip() for part in text.partition(":"))
+        if colon and kind != "num":
+            raise ValueError(f"{text!r} must be `{name}` for text or `{name}:num` for a number")
+        if not name or _RESERVED.search(name):
+            raise ValueError(f"{text!r} needs a name without any of . < > = !")
+        return cls(name=name, numeric=bool(colon))
+
+
+class Source(Model):
+    """A map whose output lines are rows."""
+
+    name: str
+    columns: list[Column]
+
+    @classmethod
+    def parse(cls, name: str, fields: Sequence[str]) -> Self:
+        if not fields:
+            raise ValueError(f"map {name!r} is joined, so it needs `fields` to name its columns")
+        try:
+            columns = [Column.parse(field) for field in fields]
+        except ValueError as error:
+            raise ValueError(f"fields of map {name!r}: {error}") from None
+        if twice := _repeated([column.name for column in columns]):
+            raise ValueError(f"fields of map {name!r}: {twice!r} is there twice")
+        return cls(name=name, columns=columns)
+
+
+class FieldRef(Model):
+    """A field by its source's place in `from` and its own in `fields`."""
+
+    source: int
+    column: int
+
+
+class Condition(Model):
+    left: FieldRef
+    operator: Operator
+    right: FieldRef
+
+
+class JoinSpec(Model):
+    sources: list[Source]
+    conditions: list[Condition]
+    group_by: list[FieldRef]
+
+    @classmethod
+    def parse(
+        cls,
+        sources: Sequence[tuple[str, Sequence[str]]],
+        conditions: Sequence[str],
+        group_by: Sequence[str],
+    ) -> Self:
+        """Raises a ValueError that names the place."""
+        if not conditions:
+            raise ValueError("join: give a condition such as `a.id = b.id`")
+        if len(conditions) > MAX_CONDITIONS:
+            raise ValueError(f"join: at most {MAX_CONDITIONS} conditions are possible")
+        if not 2 <= len(sources) <= MAX_SOURCES:
+            raise ValueError(f"from: a join needs from 2 to {MAX_SOURCES} maps")
+        if twice := _repeated([name for name, _ in sources]):
+            raise ValueError(
+                f"from: {twice!r} is there twice; to join a map with itself, give it a second "
+                "name under `maps` (identical maps run once)"
+            )
+        parsed = [Source.parse(name, fields) for name, fields in sources]
+        return cls(
+            sources=parsed,
+            conditions=[_condition(parsed, text) for text in conditions],
+            group_by=[_field(parsed, text, "group_by") for text in group_by],
+        )
+
+    def column(self, field: FieldRef) -> Column:
+        return self.sources[field.source].columns[field.column]
+
+    def equalities(self) -> list[dict[int, int]]:
+        """Each set of fields that must all be equal, as one column for each source it spans."""
+        classes: list[set[tuple[int, int]]] = []
+        for condition in self.conditions:
+            if condition.operator == "=":
+                pair = {(side.source, side.column) for side in (condition.left, condition.right)}
+                merged = pair.union(*(fields for fields in classes if fields & pair))
+                classes = [fields for fields in classes if not fields & pair] + [merged]
+        by_source = [dict(sorted(fields)) for fields in classes]
+        return [columns for columns in by_source if len(columns) > 1]
+
+
+def _repeated(names: Sequence[str]) -> str | None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            return name
+        seen.add(name)
+    return None
+
+
+def _condition(sources: Sequence[Source], text: str) -> Condition:
+    place = f"join {text!r}"
+    parts = _OPERATOR.split(text)
+    if len(parts) != 3 or parts[1] not in _OPERATORS:
+        raise ValueError(f"{place}: must compare two fields by one of < <= = > >= !=")
+    left, right = _field(sources, parts[0], place), _field(sources, parts[2], place)
+    numeric = [sources[side.source].columns[side.column].numeric for side in (left, right)]
+    if numeric[0] != numeric[1]:
+        number, other = (parts[0], parts[2]) if numeric[0] else (parts[2], parts[0])
+        raise ValueError(
+            f"{place}: {number.strip()} is a number and {other.strip()} is text; "
+            "mark both with `:num` in `fields`, or neither"
+        )
+    return Condition(left=left, operator=_OPERATORS[parts[1]], right=right)
+
+
+def _field(sources: Sequence[Source], text: str, place: str) -> FieldRef:
+    source_name, dot, field_name = (part.strip() for part in text.rpartition("."))
+    if not dot:
+        raise ValueError(f"{place}: {text.strip()!r} must name a field as MAP.FIELD")
+    source_names = [source.name for source in sources]
+    if source_name not in source_names:
+        raise ValueError(
+            f"{place}: unknown source {source_name!r}; `from` has {', '.join(source_names)}"
+        )
+    source = source_names.index(source_name)
+    field_names = [column.name for column in sources[source].columns]
+    if field_name not in field_names:
+        raise ValueError(
+            f"{place}: unknown field {field_name!r}; {source_name} has {', '.join(field_names)}"
+        )
+    return FieldRef(source=source, column=field_names.index(field_name))
