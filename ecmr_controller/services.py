@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 from ecmr import api
 from ecmr.protocol import JoinToken
+from ecmr_controller.audit import AuditLog
 from ecmr_controller.authority import Authority
 from ecmr_controller.catalogue import DataManager
 from ecmr_controller.changes import Changes
@@ -32,6 +33,7 @@ class Services:
             config.database or f"sqlite:///{quote(str(state.resolve()))}/ecmr.db"
         )
         self.changes = Changes()
+        self.audit = AuditLog(self.database)
         self.tokens = Tokens(self.database)
         self.sites = SiteDirectory(self.database)
         self.links = LinkTable(self.database)

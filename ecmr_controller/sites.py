@@ -32,6 +32,7 @@ class SiteRecord(Model):
     join_is_spent: bool = False
     credential_digest: str | None = None
     profile: Profile | None = None
+    is_draining: bool = False
 
 
 class SiteDirectory:
@@ -54,6 +55,11 @@ class SiteDirectory:
         """Of the sites that have joined."""
         return {name: site.profile for name, site in self._records.items() if site.profile}
 
+    @property
+    def draining(self) -> set[str]:
+        """Where no job may start."""
+        return {name for name, site in self._records.items() if site.is_draining}
+
     def site_with(self, credential: str) -> str | None:
         return self._by_credential.get(digest_of(credential))
 
@@ -66,7 +72,9 @@ class SiteDirectory:
     def invite(self, name: str) -> str:
         """A one-time secret. A site that has joined keeps its credential until this is used."""
         if name in (USERS, "default", "job"):
-            raise BadRequestError(f"`{name}` has a meaning in settings and job files; pick another name")
+            raise BadRequestError(
+                f"`{name}` has a meaning in settings and job files; pick another name"
+            )
         secret = secrets.token_urlsafe(32)
         invitation = {
             "join_digest": digest_of(secret),
@@ -103,6 +111,14 @@ class SiteDirectory:
             if site.profile != profile:
                 self._save(site.model_copy(update={"profile": profile}))
             return site.ticket_key
+
+    def set_draining(self, name: str, is_draining: bool) -> bool:
+        """True if that is a change."""
+        with self._lock:
+            site = self._record(name)
+            if is_change := site.is_draining != is_draining:
+                self._save(site.model_copy(update={"is_draining": is_draining}))
+            return is_change
 
     def remove(self, name: str) -> None:
         with self._lock:

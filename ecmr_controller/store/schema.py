@@ -6,6 +6,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Integer,
     MetaData,
     String,
     Table,
@@ -22,6 +23,7 @@ tokens = Table(
     Column("digest", String, nullable=False, unique=True),
     Column("role", String, nullable=False),
     Column("expires_at", Double),
+    Column("watches", String),
 )
 
 sites = Table(
@@ -70,6 +72,18 @@ datasets = Table(
     Column("job_id", String, nullable=False),
     Column("owner", String, nullable=False),
     Column("document", Text, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", Double, nullable=False, index=True),
+    Column("actor", String, nullable=False),
+    Column("action", String, nullable=False),
+    Column("subject", String, nullable=False),
+    Column("job", String, index=True),
+    Column("detail", Text, nullable=False),
 )
 
 lessons = Table(

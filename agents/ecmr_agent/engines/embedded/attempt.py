@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ecmr.streaming.settings import LineFormat, StreamingSettings
+from ecmr_agent.engines.embedded.accounts import Account
 from ecmr_agent.engines.embedded.pipes import Pipes, Sink
 from ecmr_agent.engines.embedded.processes import AttemptError, ProcessGroup
 from ecmr_agent.engines.embedded.programs import Program
@@ -26,6 +27,7 @@ class Attempt:
     """For the engine's own files."""
     working_folder: Path
     env: Mapping[str, str]
+    account: Account
     group: ProcessGroup
     sorter: Sorter
     reporter: Reporter
@@ -59,15 +61,17 @@ class Attempt:
     def _start(self, program: Program, pipes: Pipes) -> subprocess.Popen[bytes]:
         name, *arguments = program.arguments
         command = [os.path.join(self.working_folder, name), *arguments]
+        self.account.share(pipes.child_ends)
+        setting = (self.working_folder, self.env, pipes.child_ends)
         try:
             try:
-                return self.group.start(command, self.working_folder, self.env, pipes.child_ends)
+                return self.group.start(command, *setting, **self.account.credentials())
             except OSError as error:
                 if error.errno != errno.ENOEXEC:
                     raise
             # Java hands a script without a #! line to the shell.
             command.insert(0, "/bin/sh")
-            return self.group.start(command, self.working_folder, self.env, pipes.child_ends)
+            return self.group.start(command, *setting, **self.account.credentials())
         except OSError as error:
             raise AttemptError(f"could not start: {error.strerror}") from error
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from ecmr.errors import ProgramError, StoppedError
 from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import Work
+from ecmr_agent.engines.embedded.accounts import Account
 from ecmr_agent.engines.embedded.attempt import Attempt
 from ecmr_agent.engines.embedded.environment import inherited_variables
 from ecmr_agent.engines.embedded.processes import AttemptError, process_group
@@ -40,6 +41,7 @@ class Batch:
         shipped: Path,
         slots: Slots,
         sort_memory: int,
+        account: Account,
     ) -> None:
         self.stop = Stop()
         """Also ends the other tasks when one has failed for good."""
@@ -48,6 +50,7 @@ class Batch:
         self._shipped = shipped
         self._slots = slots
         self._sort_memory = sort_memory
+        self._account = account
         self._lock = threading.Lock()
         self._fractions: dict[int, float] = {}
         self._done = 0.0
@@ -115,17 +118,28 @@ class Batch:
     def _attempt(self, name: TaskName, number: int, reporter: Reporter) -> Iterator[Attempt]:
         folder = Path(tempfile.mkdtemp(prefix=f"{name.phase}-", dir=self._work.scratch)).absolute()
         try:
-            working, temporary = folder / "work", folder / "tmp"
+            account = self._account
+            home = account.new_home(self._work, folder)
+            working, temporary = home / "work", home / "tmp"
             working.mkdir()
             temporary.mkdir()
             for file in self._work.side_files:
                 (working / file.name).symlink_to(self._shipped / file.name)
-            env = inherited_variables() | task_variables(self._work, self._settings, name, number)
+            env = inherited_variables() | account.variables(home)
+            env |= task_variables(self._work, self._settings, name, number)
             env |= {"PWD": str(working), "TMPDIR": str(temporary)}
-            with process_group(self.stop) as group:
+            with account.lend(home), process_group(self.stop, account) as group:
                 sorter = Sorter(group, folder, self._sort_memory, self.stop)
                 yield Attempt(
-                    self._settings, folder, working, env, group, sorter, reporter, self.stop
+                    self._settings,
+                    folder,
+                    working,
+                    env,
+                    account,
+                    group,
+                    sorter,
+                    reporter,
+                    self.stop,
                 )
         finally:
             shutil.rmtree(folder, ignore_errors=True)

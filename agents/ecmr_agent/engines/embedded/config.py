@@ -43,9 +43,16 @@ def _text(path: Path) -> str:
         return ""
 
 
+class RunAs(Model):
+    user: str
+    folder: Path
+    """For the programs' working folders. The user must be able to reach it."""
+
+
 class EmbeddedConfig(Model):
     kind: Literal["embedded"] = "embedded"
     slots: int = Field(default_factory=usable_cores, ge=1, le=4096)
     """Tasks that run at once."""
     sort_memory: Annotated[Size, Field(ge=MIB)] = DEFAULT_SORT_MEMORY
     """For each slot; a larger sort spills to disk."""
+    run_as: RunAs | None = None

@@ -11,8 +11,9 @@ from ecmr.errors import BadRequestError
 from ecmr.model import MIB
 from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, Work
+from ecmr_agent.engines.embedded.accounts import Account, AgentAccount, JobAccount
 from ecmr_agent.engines.embedded.batch import Batch, Task
-from ecmr_agent.engines.embedded.config import DEFAULT_SORT_MEMORY
+from ecmr_agent.engines.embedded.config import DEFAULT_SORT_MEMORY, RunAs
 from ecmr_agent.engines.embedded.environment import search_path
 from ecmr_agent.engines.embedded.programs import Programs
 from ecmr_agent.engines.embedded.runs import (
@@ -36,7 +37,14 @@ MIN_RANGE_BYTES = MIB
 class EmbeddedEngine:
     name = "embedded"
 
-    def __init__(self, slots: int, state: Path, sort_memory: int = DEFAULT_SORT_MEMORY) -> None:
+    def __init__(
+        self,
+        slots: int,
+        state: Path,
+        sort_memory: int = DEFAULT_SORT_MEMORY,
+        run_as: RunAs | None = None,
+    ) -> None:
+        self._account: Account = JobAccount(run_as) if run_as else AgentAccount()
         self._state = state.resolve()
         self._slots = Slots(slots)
         self._sort_memory = sort_memory
@@ -131,15 +139,21 @@ class EmbeddedEngine:
                 if owner == job_id:
                     batch.stop.request()
             self._running_changed.wait_for(lambda: job_id not in self._running.values())
+        self._account.release(job_id)
+
+    def evict_unused_archives(self) -> None:
+        self._side_files.evict_unused()
 
     def _tasks(self, work: Work) -> Tasks:
         settings = StreamingSettings.of(work.spec)
-        shipped = self._side_files.prepare(work)
+        shipped = self._side_files.prepare(work, self._account.job_folder(work))
         return Tasks(work, settings, shipped, Programs.of(work.spec, settings, shipped))
 
     def _run(self, job: Tasks, tasks: Sequence[Task]) -> list[str]:
         job.work.storage.make_folder(job.work.folder)
-        batch = Batch(job.work, job.settings, job.shipped, self._slots, self._sort_memory)
+        batch = Batch(
+            job.work, job.settings, job.shipped, self._slots, self._sort_memory, self._account
+        )
         with self._running_changed:
             self._running[batch] = job.work.job_id
         try:

@@ -4,9 +4,11 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from ecmr_agent.engines.embedded.accounts import Account
 from ecmr_agent.stop import Stop
 
 # The agent holds the other end of the guard's stdin, which closes however the agent ends.
@@ -28,6 +30,7 @@ class ProcessGroup:
         folder: Path,
         env: Mapping[str, str],
         streams: tuple[int, int, int],
+        **credentials: Any,
     ) -> subprocess.Popen[bytes]:
         stdin, stdout, stderr = streams
         process = subprocess.Popen(
@@ -38,6 +41,7 @@ class ProcessGroup:
             stdout=stdout,
             stderr=stderr,
             process_group=self._leader,
+            **credentials,
         )
         self.members.append(process)
         return process
@@ -50,19 +54,15 @@ class ProcessGroup:
 
 
 @contextmanager
-def process_group(stop: Stop) -> Iterator[ProcessGroup]:
+def process_group(stop: Stop, account: Account) -> Iterator[ProcessGroup]:
     """All that starts in the group, grandchildren too, is killed on a stop and at the end."""
-    with subprocess.Popen(
-        _GUARD,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        env={},
-        process_group=0,
-    ) as guard:
+    with ExitStack() as guards:
         # The guard is reaped last, so its number cannot pass to another group before that.
-        group = ProcessGroup(guard.pid)
+        leader = guards.enter_context(_guard(0)).pid
+        if credentials := account.credentials():
+            # A guard can kill only its own user's processes.
+            guards.enter_context(_guard(leader, **credentials))
+        group = ProcessGroup(leader)
         try:
             with stop.calling(group.kill):
                 yield group
@@ -70,3 +70,16 @@ def process_group(stop: Stop) -> Iterator[ProcessGroup]:
             group.kill()
             for process in group.members:
                 process.wait()
+
+
+def _guard(group: int, **credentials: Any) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        _GUARD,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={},
+        process_group=group,
+        **credentials,
+    )

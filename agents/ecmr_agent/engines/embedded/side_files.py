@@ -22,6 +22,8 @@ from ecmr_agent.engines.embedded.archives import FILE_MODE, unpack
 from ecmr_agent.stop import Stop
 
 KEEP_UNUSED_S = 7 * 86400
+# Whatever the agent's umask, programs that run as another user can read their files.
+FOLDER_MODE = 0o755
 
 
 class SideFiles:
@@ -32,12 +34,19 @@ class SideFiles:
         for draft in cache.glob(".*"):
             shutil.rmtree(draft, ignore_errors=True)
 
-    def prepare(self, work: Work) -> Path:
+    def prepare(self, work: Work, job_folder: Path) -> Path:
         """The folder that holds them all, so that one script can import another."""
-        folder = Path(work.job_folder, "side-files")
+        folder = job_folder / "side-files"
         for file in work.side_files:
             self._make_once(folder / file.name, partial(self._copy, file, work.stop))
+            folder.chmod(FOLDER_MODE)
         return folder
+
+    def evict_unused(self) -> None:
+        for tree in self._cache.glob("[!.]*"):
+            with self._lock_for(tree):
+                if tree.exists() and tree.stat().st_mtime < time.time() - KEEP_UNUSED_S:
+                    shutil.rmtree(tree.rename(_draft_beside(tree)))
 
     def _copy(self, file: SideFile, stop: Stop, target: Path) -> None:
         def copy_file(source: str, copy: str) -> None:
@@ -49,6 +58,8 @@ class SideFiles:
         if file.unpack:
             tree = self._unpacked(file, file.unpack, stop)
             shutil.copytree(tree, target, symlinks=True, copy_function=copy_file)
+            for folder, _, _ in os.walk(target):
+                os.chmod(folder, FOLDER_MODE)
         else:
             shutil.copyfile(file.path, target)
             target.chmod(FILE_MODE)
@@ -62,14 +73,8 @@ class SideFiles:
         with self._lock_for(tree), suppress(FileNotFoundError):
             os.utime(tree)
         self._make_once(tree, make)
-        self._evict_unused()
+        self.evict_unused()
         return tree
-
-    def _evict_unused(self) -> None:
-        for tree in self._cache.glob("[!.]*"):
-            with self._lock_for(tree):
-                if tree.exists() and tree.stat().st_mtime < time.time() - KEEP_UNUSED_S:
-                    shutil.rmtree(tree.rename(_draft_beside(tree)))
 
     def _make_once(self, target: Path, make: Callable[[Path], None]) -> None:
         with self._lock_for(target):

@@ -14,6 +14,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.String, nullable=False, unique=True),
         sa.Column("role", sa.String, nullable=False),
         sa.Column("expires_at", sa.Double),
+        sa.Column("watches", sa.String),
     )
     op.create_table(
         "sites",
@@ -52,6 +53,16 @@ def upgrade() -> None:
         sa.Column("job_id", sa.String, nullable=False),
         sa.Column("owner", sa.String, nullable=False),
         sa.Column("document", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("at", sa.Double, nullable=False, index=True),
+        sa.Column("actor", sa.String, nullable=False),
+        sa.Column("action", sa.String, nullable=False),
+        sa.Column("subject", sa.String, nullable=False),
+        sa.Column("job", sa.String, index=True),
+        sa.Column("detail", sa.Text, nullable=False),
     )
     op.create_table(
         "lessons",
