@@ -7,20 +7,20 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Protocol, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
 from ecmr.errors import BadRequestError
 from ecmr.links import Endpoint, Peer
 from ecmr.model import Model, SiteName
 from ecmr_agent.storage.base import Storage
 from ecmr_agent.storage.hdfs import HdfsStorage
-from ecmr_agent.storage.hdfs.settings import Account, HdfsAccess
+from ecmr_agent.storage.hdfs.settings import Account, HdfsAccess, shaped
 from ecmr_agent.storage.local import LocalStorage
 from ecmr_agent.transports.base import Courier, Inbox
 from ecmr_agent.transports.https import HttpsCourier, PeerConnections
 from ecmr_agent.transports.webhdfs import PeerHdfs
 
-AbsolutePath = Annotated[str, StringConstraints(pattern=r"^/")]
+AbsolutePath = Annotated[str, shaped("/.*", "an absolute path")]
 
 
 class SshAccess(Model):

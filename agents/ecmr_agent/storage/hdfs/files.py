@@ -66,7 +66,8 @@ class HdfsStorage:
     def entries(self, folder: str) -> list[Entry]:
         found: list[Entry] = []
         while True:
-            after = {"startAfter": found[-1].name} if found else {}
+            # Given a capital in any parameter's name, the NameNode decodes all values twice.
+            after = {"startafter": found[-1].name} if found else {}
             page = self._client.call("GET", "LISTSTATUS_BATCH", folder, **after)["DirectoryListing"]
             for status in page["partialListing"]["FileStatuses"]["FileStatus"]:
                 if not status["pathSuffix"]:
@@ -133,6 +134,7 @@ class HdfsStorage:
 
     def make_drop_box(self, path: str, group: str | None) -> None:
         """A private folder, to which members of `group` may add what only they and we can read."""
+        self._client.call("PUT", "MKDIRS", posixpath.dirname(path), permission="711")
         self._client.call("PUT", "MKDIRS", path, permission="1700")
         if group:
             owner = self._client.call("GET", "GETFILESTATUS", path)["FileStatus"]["owner"]

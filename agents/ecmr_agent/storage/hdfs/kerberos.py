@@ -34,20 +34,26 @@ class Kerberos:
         """The header for one request."""
         try:
             with self._lock:
-                # Acquiring logs in from the keytab again once half the ticket's life is over.
-                credentials = gssapi.Credentials(
-                    name=gssapi.Name(self._login.principal, gssapi.NameType.kerberos_principal),
-                    usage="initiate",
-                    mechs=[gssapi.MechType.kerberos],
-                    store=self._store,
-                )
-                service = gssapi.Name(f"HTTP@{host}", gssapi.NameType.hostbased_service)
-                token = gssapi.SecurityContext(name=service, creds=credentials, mech=SPNEGO).step()
+                # Plain Kerberos fetches the tickets first, as SPNEGO hides why that failed.
+                self._first_token(host, gssapi.MechType.kerberos)
+                token = self._first_token(host, SPNEGO)
         except gssapi.exceptions.GSSError as error:
-            cause = "; ".join(error.get_all_statuses(error.min_code, False))
+            cause = "; ".join(error.get_all_statuses(error.min_code, False)).strip()
             kind = UnavailableError if "Cannot contact any KDC" in cause else StorageError
             raise kind(
                 f"Kerberos gave {self._login.principal} (keytab {self._login.keytab}) "
                 f"no ticket for HTTP/{host}: {cause}"
             ) from error
-        return f"Negotiate {b64encode(token or b'').decode()}"
+        return f"Negotiate {b64encode(token).decode()}"
+
+    def _first_token(self, host: str, mechanism: "gssapi.OID") -> bytes:
+        # Acquiring logs in from the keytab again once half the ticket's life is over. It must be
+        # for the context's own mechanism, or the OS user's ticket is silently used instead.
+        credentials = gssapi.Credentials(
+            name=gssapi.Name(self._login.principal, gssapi.NameType.kerberos_principal),
+            usage="initiate",
+            mechs=[mechanism],
+            store=self._store,
+        )
+        service = gssapi.Name(f"HTTP@{host}", gssapi.NameType.hostbased_service)
+        return bytes(gssapi.SecurityContext(name=service, creds=credentials, mech=mechanism).step())

@@ -1,18 +1,31 @@
 """How to reach one HDFS cluster, and as whom."""
 
 import getpass
+import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ecmr.model import Duration, Model
 
 AUTHORITY = r"([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?"
 
-Account = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9._-]*\$?$")]
-WebAddress = Annotated[str, StringConstraints(pattern=rf"^https?://{AUTHORITY}/?$")]
-FileSystemUri = Annotated[str, StringConstraints(pattern=rf"^hdfs://{AUTHORITY}/?$")]
+
+def shaped(pattern: str, what: str) -> AfterValidator:
+    """Unlike pydantic's own `pattern`, it complains in words."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {what}")
+        return text
+
+    return AfterValidator(check)
+
+
+Account = Annotated[str, shaped(r"\w[\w.-]*\$?", "the name of a user or group")]
+WebAddress = Annotated[str, shaped(rf"https?://{AUTHORITY}/?", "a URL such as http://host:9870")]
+FileSystemUri = Annotated[str, shaped(rf"hdfs://{AUTHORITY}/?", "a URI such as hdfs://host:8020")]
 
 
 class KerberosLogin(Model):
@@ -42,4 +55,4 @@ class HdfsSettings(HdfsAccess):
     filesystem: FileSystemUri | None = Field(default=None, description="Hadoop's fs.defaultFS.")
     aliases: list[FileSystemUri] = Field(default_factory=list, description="Its other names.")
     proxy_users: bool = Field(default=False, description="Act as each job's submitter.")
-    umask: Annotated[str, StringConstraints(pattern=r"^0?0[0-7]{2}$")] = "022"
+    umask: Annotated[str, shaped(r"0?0[0-7]{2}", "an octal mask such as 027")] = "022"
