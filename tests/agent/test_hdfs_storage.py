@@ -1,0 +1,193 @@
+"""What needs no cluster: settings, names, and faults that a real one cannot be made to show."""
+
+import json
+import logging
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from ecmr.documents import validated
+from ecmr.errors import BadRequestError, StorageError, UnavailableError
+from ecmr_agent.storage.config import StorageConfig, open_storage
+
+HA = {
+    "kind": "hdfs",
+    "filesystem": "hdfs://prod",
+    "namenodes": ["https://nn1.example.org:9871", "https://nn2.example.org:9871/"],
+    "aliases": ["hdfs://old:9000"],
+}
+
+
+@pytest.fixture(scope="module")
+def storage():
+    return open_storage(StorageConfig(**HA))
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "hdfs:",
+        "hdfs://",
+        "hdfs://prod",
+        "HDFS://Prod:8020",
+        "hdfs://nn1.example.org",
+        "hdfs://nn2.example.org:8020",
+        "hdfs://old:9000",
+    ],
+)
+def test_names_of_this_cluster(storage, prefix):
+    assert storage.path_of(f"{prefix}/a b/%41?{{x,y}}#[z]") == "/a b/%41?{x,y}#[z]"
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "hdfs://other/a",
+        "hdfs://prod:9000/a",
+        "hdfs://old/a",
+        "hdfs://prod@other/a",
+        "hdfs:a",
+        "hdfs:",
+        "file:///a",
+        "s3a://prod/a",
+    ],
+)
+def test_other_file_systems_are_refused(storage, uri):
+    with pytest.raises(BadRequestError, match="hdfs://prod"):
+        storage.path_of(uri)
+
+
+def test_uri_and_resolve(storage):
+    assert storage.uri("/a b") == "hdfs://prod/a b"
+    assert storage.resolve("//a/./b/../c/") == "/a/c"
+
+
+@pytest.mark.parametrize("path", ["/a/../b", "/a:b", "a", "/\udcff"])
+def test_a_path_that_hdfs_cannot_hold_is_refused_before_any_request(storage, path):
+    with pytest.raises(StorageError, match="not an HDFS path"):
+        storage.stat(path)
+
+
+def test_only_a_site_that_asks_for_it_acts_as_the_submitter(storage):
+    assert storage.for_user("alice").proxy_user is None
+    proxying = open_storage(StorageConfig(**HA, proxy_users=True))
+    assert proxying.for_user("alice").proxy_user == "alice"
+    assert proxying.proxy_user is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"kind": "hdfs"}, "`filesystem` is missing"),
+        ({"filesystem": "hdfs://prod"}, "add `kind: hdfs`"),
+        (HA | {"namenodes": ["nn1:9870"]}, "such as http://"),
+        (HA | {"filesystem": "prod"}, "such as hdfs://"),
+        (HA | {"user": "a", "kerberos": {"principal": "b", "keytab": "/k"}}, "not both"),
+        (HA | {"ca_file": "/no/such.pem"}, "/no/such.pem"),
+    ],
+)
+def test_mistaken_settings_are_named(settings, cause):
+    with pytest.raises(BadRequestError, match=cause):
+        open_storage(validated(StorageConfig, settings, "agent.yaml"))
+
+
+def remote_error(status, kind, message):
+    return status, {"RemoteException": {"exception": kind, "message": message}}
+
+
+def file_of(length):
+    return 200, {"FileStatus": {"type": "FILE", "length": length, "modificationTime": 1}}
+
+
+MISSING = remote_error(404, "FileNotFoundException", "missing")
+DONE = (200, {"boolean": True})
+REDIRECT = "redirect"
+HANG_UP = None
+
+
+@pytest.fixture
+def scripted():
+    """A server that expects these operations in this order, and gives these replies."""
+    script, seen = [], []
+
+    class Handler(BaseHTTPRequestHandler):
+        def reply(self):
+            if self.headers["transfer-encoding"]:
+                while self.rfile.readline() != b"0\r\n":
+                    pass
+                self.rfile.readline()
+            seen.append(dict(parse_qsl(urlsplit(self.path).query))["op"])
+            _, reply = script[len(seen) - 1]
+            if reply == REDIRECT:
+                reply = 200, {"Location": f"{address}/?op=DATA&delegation=SECRET"}
+            if reply is not HANG_UP:
+                self.send_response(reply[0])
+                self.send_header("set-cookie", "hadoop.auth=SECRET")
+                self.end_headers()
+                self.wfile.write(json.dumps(reply[1]).encode())
+
+        do_GET = do_PUT = do_DELETE = reply
+
+        def log_message(self, *_):
+            pass
+
+    def scripted(*steps):
+        script.extend(steps)
+        return open_storage(StorageConfig(**HA | {"namenodes": [address]}))
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield scripted
+        server.shutdown()
+    assert seen == [operation for operation, _ in script]
+
+
+def test_a_short_upload_is_deleted_and_never_renamed(scripted):
+    storage = scripted(
+        ("MKDIRS", DONE),
+        ("CREATE", REDIRECT),
+        ("DATA", (201, None)),
+        ("GETFILESTATUS", file_of(2)),
+        ("DELETE", DONE),
+    )
+    with pytest.raises(UnavailableError, match="all 3 bytes of /a"):
+        storage.write("/a", [b"abc"])
+
+
+def test_a_rename_whose_reply_was_lost_has_succeeded(scripted):
+    storage = scripted(
+        ("RENAME", HANG_UP),
+        ("RENAME", MISSING),
+        ("GETFILESTATUS", MISSING),
+        ("GETFILESTATUS", file_of(1)),
+    )
+    storage.rename("/a", "/b")
+
+
+def test_a_read_does_not_resume_in_a_replaced_file(scripted):
+    storage = scripted(
+        ("GETFILESTATUS", file_of(5)),
+        ("OPEN", REDIRECT),
+        ("DATA", (200, 12)),
+        ("GETFILESTATUS", file_of(6)),
+    )
+    with pytest.raises(StorageError, match="/a changed"):
+        list(storage.read("/a"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        remote_error(400, "IllegalArgumentException", "bad /?op=DATA&delegation=SECRET"),
+        (404, "<html>/?op=DATA&delegation=SECRET</html>"),
+    ],
+)
+def test_no_token_reaches_an_error_or_the_log(scripted, caplog, reply):
+    caplog.set_level(logging.DEBUG)
+    storage = scripted(("GETFILESTATUS", file_of(5)), ("OPEN", REDIRECT), ("DATA", reply))
+    with pytest.raises(StorageError, match="/a") as raised:
+        list(storage.read("/a"))
+    assert "SECRET" not in f"{raised.value}{caplog.text}"
