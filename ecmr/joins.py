@@ -1,8 +1,10 @@
-"""What a reduce's `join` and `group_by` mean, with every name resolved."""
+"""What a reduce's `join` and `group_by` mean, and where its rows meet."""
 
 import re
 from collections.abc import Sequence
 from typing import Literal, Self
+
+from pydantic import Field
 
 from ecmr.model import Model
 
@@ -10,6 +12,8 @@ MAX_SOURCES = 8
 MAX_CONDITIONS = 64
 
 Operator = Literal["<", "<=", "=", ">", ">=", "!="]
+Key = dict[int, list[int]]
+"""By source: the columns whose values are the same in all rows of a combination."""
 
 _OPERATORS: dict[str, Operator] = {
     "<": "<",
@@ -105,8 +109,8 @@ class JoinSpec(Model):
     def column(self, field: FieldRef) -> Column:
         return self.sources[field.source].columns[field.column]
 
-    def equalities(self) -> list[dict[int, int]]:
-        """Each set of fields that must all be equal, as one column for each source it spans."""
+    def equality_keys(self) -> list[Key]:
+        """One for each set of sources that `=` ties together, the widest first."""
         classes: list[set[tuple[int, int]]] = []
         for condition in self.conditions:
             if condition.operator == "=":
@@ -114,7 +118,47 @@ class JoinSpec(Model):
                 merged = pair.union(*(fields for fields in classes if fields & pair))
                 classes = [fields for fields in classes if not fields & pair] + [merged]
         by_source = [dict(sorted(fields)) for fields in classes]
-        return [columns for columns in by_source if len(columns) > 1]
+        spans = {tuple(columns) for columns in by_source if len(columns) > 1}
+        return [
+            {s: [columns[s] for columns in by_source if columns.keys() >= set(span)] for s in span}
+            for span in sorted(spans, key=lambda span: (-len(span), span))
+        ]
+
+
+class Axis(Model):
+    """One dimension of the hypercube. A row of a source in `key` lies in one of its slices.
+
+    The hash of the key's columns picks the slice. An axis of one source has no columns, and any
+    slice will do.
+    """
+
+    key: Key
+    shares: list[float]
+    """Of the rows, for each slice."""
+    stay: bool = False
+    """On an axis of one source: rows at a site that has a cell take that cell's slice."""
+
+
+class Hypercube(Model):
+    """A row goes to every cell in its slices, so a combination meets in exactly one cell."""
+
+    axes: list[Axis]
+    sites: list[str]
+    """Each cell's site, with the last axis counting fastest. No site has two cells."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.shares) for axis in self.axes)
+
+
+class SourceSize(Model):
+    """What one site holds of one source."""
+
+    bytes: int = 0
+    rows: int = 0
+    distinct: dict[int, int] = Field(default_factory=dict)
+    """About how many values each of the equality keys has."""
+    compression_ratio: float = Field(1, gt=0)
 
 
 def _repeated(names: Sequence[str]) -> str | None:

@@ -1,0 +1,166 @@
+"""Rows divided among cells and joined there, against SQLite and exact arithmetic."""
+
+import itertools
+import math
+import random
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ecmr.errors import ProgramError, StoppedError
+from ecmr.joins import Axis, Hypercube, JoinSpec, Source
+from ecmr_agent.joins import cell, combinations, index
+from ecmr_agent.joins.cell import Pile, join_task, tasks_for
+from ecmr_agent.joins.hypercube import rows_by_cell
+from ecmr_agent.joins.rows import Rows
+from ecmr_agent.joins.survey import Survey
+from ecmr_agent.joins.values import canonical_numbers, number_ranks
+from ecmr_agent.records.staged import RecordBlock, encode, split_lines, unescape
+from ecmr_agent.stop import Stop
+from tests.joins.cases import Case
+
+
+def piled(folder, *tables):
+    piles = [Pile(folder) for _ in tables]
+    for pile, rows in zip(piles, tables, strict=True):
+        pile.add(rows)
+    return piles
+
+
+def joined(spec, piles):
+    """Pairs of key and line."""
+    tasks = tasks_for(spec, piles, Stop())
+    records = b"".join(block for task in tasks for block in join_task(spec, task, range(5), Stop()))
+    lines = [unescape(record.partition(b"\t")[2]) for record in split_lines(records)]
+    return list(zip(RecordBlock(records).keys(), lines, strict=True))
+
+
+def random_cube(rng, spec):
+    keys = [*spec.equality_keys(), *({source: []} for source in range(len(spec.sources)))]
+    axes = [
+        Axis(
+            key=key,
+            shares=[rng.random() + 0.1 for _ in range(rng.randint(1, 3))],
+            stay=len(key) == 1 and rng.random() < 0.5,
+        )
+        for key in rng.sample(keys, rng.randint(0, 2))
+    ]
+    cells = math.prod(len(axis.shares) for axis in axes)
+    return Hypercube(axes=axes, sites=rng.sample("123456789", cells))
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 100) for start in (0, 100, 200)])
+def test_random_joins_over_random_cubes_match_sqlite(tmp_path, monkeypatch, seeds):
+    with_results = 0
+    for seed in seeds:
+        case, rng = Case.random(seed, most_rows=20), random.Random(seed)
+        monkeypatch.setattr(cell, "CHUNK_BYTES", rng.choice([900, 1 << 20, 1 << 20]))
+        for module in (index, combinations):
+            monkeypatch.setattr(module, "BATCH", rng.choice([17, 1 << 16]))
+        spec = case.spec
+        cube = random_cube(rng, spec)
+        cells = {site: [Pile(tmp_path) for _ in spec.sources] for site in cube.sites}
+        for number, source in enumerate(spec.sources):
+            for place, home in enumerate("123"):
+                rows = Rows.checked(source, encode(b"".join(case.lines(source.name)[place::3])))
+                for site, chosen in rows_by_cell(cube, home, number, rows, 0):
+                    cells[site][number].add(chosen)
+        found = [pair for piles in cells.values() for pair in joined(spec, piles)]
+        expected = case.expected()
+        assert sorted(line for _, line in found) == sorted(line for line, _ in expected), seed
+        if case.group_by:
+            groups = dict(expected)
+            pairs = {(key, groups[line]) for key, line in found}
+            assert len(pairs) == len(dict(pairs)) == len(set(groups.values())), seed
+        with_results += bool(expected)
+    assert with_results > 50
+
+
+def test_overlapping_intervals_are_found_through_a_deep_tree(tmp_path):
+    rng = random.Random(1)
+    a, b = (
+        [(n := rng.randrange(9000), n + rng.randrange(30)) for _ in range(700)] for _ in range(2)
+    )
+    fields = ["start:num", "end:num"]
+    spec = JoinSpec.parse([("a", fields), ("b", fields)], ["a.start<b.end", "a.end>b.start"], [])
+    piles = piled(tmp_path, *(b"".join(b"%d\t%d\n" % row for row in rows) for rows in (a, b)))
+    expected = [b"%d\t%d\t%d\t%d" % (*p, *q) for p in a for q in b if p[0] < q[1] and p[1] > q[0]]
+    assert sorted(line for _, line in joined(spec, piles)) == sorted(expected)
+
+
+def test_equal_keys_keep_the_tasks_few_and_the_chunks_small(tmp_path, monkeypatch):
+    monkeypatch.setattr(cell, "CHUNK_BYTES", 10_000)
+    spec = JoinSpec.parse([("a", ["k"]), ("b", ["k"])], ["a.k = b.k"], [])
+    rows = b"".join(b"%d\n" % number for number in range(2000))
+    tasks = list(tasks_for(spec, piles := piled(tmp_path, rows, rows), Stop()))
+    assert 20 < len(piles[0].chunks) < len(tasks) < 3 * len(piles[0].chunks)
+    assert max(chunk.read_bytes().count(b"\n") for task in tasks for chunk in task) <= 100
+
+
+def test_a_join_with_ten_billion_lines_streams_and_can_be_stopped(tmp_path):
+    spec, stop = JoinSpec.parse([("a", ["k"]), ("b", ["k"])], ["a.k <= b.k"], []), Stop()
+    (task,) = tasks_for(spec, piled(tmp_path, b"x\n" * 100_000, b"x\n" * 100_000), stop)
+    blocks = join_task(spec, task, range(1), stop)
+    assert next(blocks).startswith(b"0\tx\tx\n")
+    stop.request()
+    with pytest.raises(StoppedError):
+        next(blocks)
+
+
+HARD_NUMBERS = (
+    "1 1.0 1e0 +1. 10E-1 001 0 -0 0.0 0e9 .5 0.50 -.5 9007199254740992 9007199254740993 "
+    "18446744073709551615 18446744073709551614 1.8446744073709551615e19 0.1 0.10000000000000001 "
+    "1e400 2e400 10e399 -1e400 1e-400 2e-400 -1e-400 1e41 1e65 1e-42 100 1e2"
+)
+NUMBERS = st.sampled_from(
+    [*HARD_NUMBERS.split(), " 1 ", "1" + "0" * 41, "1" + "0" * 65, "0." + "0" * 41 + "1"]
+) | st.from_regex(r"[+-]?[01]{1,19}(\.[01]{0,19})?(e-?[0-9])?", fullmatch=True)
+
+
+@given(st.lists(NUMBERS, min_size=2, max_size=25))
+def test_numbers_compare_and_are_spelled_by_exact_value(texts):
+    lines = "".join(f"{text}\n" for text in texts).encode()
+    Rows.checked(Source.parse("a", ["n:num"]), encode(lines))
+    spellings = split_lines(canonical_numbers(lines))
+    values = zip(map(Fraction, texts), number_ranks(lines), spellings, strict=True)
+    for (a, rank_a, text_a), (b, rank_b, text_b) in itertools.product(list(values), repeat=2):
+        assert (a < b, a == b) == (rank_a < rank_b, text_a == text_b)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        *(
+            (b"secret\t%b\tz" % value, "no number in the numeric field emp.pay (column 2)")
+            for value in [b"high", b"", b"nan", b"inf", b"1,5", b"1_0", b"0x1", b"1 2", b".", b"1e"]
+        ),
+        (b"secret\t1", "2 tab-separated fields, but `fields` names 3 (name, pay, town)"),
+        (b"secret\t1\tz\tz", "4 tab-separated fields, but"),
+        (b"secret,1,z", "no tab, but"),
+    ],
+)
+def test_a_bad_row_is_named_by_place_and_quoted_only_in_stderr(line, problem):
+    source = Source.parse("emp", ["name", "pay:num", "town"])
+    with pytest.raises(ProgramError) as caught:
+        Rows.checked(source, encode(b"a\t1\tz\n" + line + b"\nb\t2\t\n"))
+    assert str(caught.value).startswith(f"map emp wrote a line with {problem}")
+    assert "secret" not in str(caught.value)
+    assert line in caught.value.stderr
+
+
+@pytest.mark.parametrize(("fields", "row"), [(["a"], b"x\n"), (["a:num", "b"], b"1\t\n")])
+def test_blank_lines_are_no_rows(fields, row):
+    rows = Rows.checked(Source.parse("m", fields), encode(b"\n" + row + b"\n\n" + row + b"\n"))
+    assert rows.lines.data == 2 * row
+
+
+@pytest.mark.parametrize("count", [0, 7, 20_000])
+def test_survey_counts_distinct_keys(count):
+    spec = JoinSpec.parse([("a", ["k:num"]), ("b", ["k:num"])], ["a.k = b.k"], [])
+    survey = Survey(spec, 0)
+    for form in (b"%d\n", b"%d.0\n"):
+        survey.add(Rows(spec.sources[0], b"".join(form % number for number in range(count))))
+    assert survey.size().rows == 2 * count
+    assert survey.size().distinct == {0: pytest.approx(count, rel=0.1)}
