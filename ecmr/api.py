@@ -58,6 +58,7 @@ class JobStatus(Model):
     finished_at: datetime | None
     waiting_for: str = ""
     failure: Failure | None
+    resumable_until: datetime | None = Field(None, description="Until then its work is kept.")
     sites: list[SiteProgress] = Field(default_factory=list)
 
 
@@ -177,6 +178,7 @@ class Site(Model):
     name: str
     joined: bool
     online: bool
+    draining: bool = False
     address: str | None = None
     engine: str | None = None
     transport: str | None = None
@@ -195,12 +197,14 @@ class NewToken(Model):
     name: SiteName
     role: Role = Role.SUBMITTER
     lifetime: Duration = Field(90 * 86400, gt=0, le=3650 * 86400)
+    watches: SiteName | None = Field(None, description="For a viewer: whose jobs it may read.")
 
 
 class Token(Model):
     name: str
     role: Role
     expires_at: datetime | None
+    watches: str | None = None
 
 
 class Secret(Model):

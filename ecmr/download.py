@@ -2,16 +2,30 @@
 
 import re
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ecmr.api import DatasetPart
 from ecmr.client import Client
-from ecmr.errors import ConflictError
+from ecmr.errors import BadRequestError, ConflictError
 
 PARTS_AT_ONCE = 4
 
 _RESULT_FILE = re.compile(r"_SUCCESS|part-\d{5,}(\.\w+)?")
+
+
+def relative_name(dataset: str) -> str:
+    return dataset.rpartition("://")[2].lstrip("/")
+
+
+def destinations(folder: Path, datasets: Sequence[str]) -> dict[str, Path]:
+    """One output goes in the folder itself; several get a subfolder each."""
+    if len(datasets) == 1:
+        return {datasets[0]: folder}
+    if climbing := [name for name in datasets if ".." in name.split("/")]:
+        raise BadRequestError(f"the output {climbing[0]} would lie outside {folder}")
+    return {name: folder / relative_name(name) for name in datasets}
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:

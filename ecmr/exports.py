@@ -40,8 +40,10 @@ class ExportRules(Model):
         return LEVELS.index(self.level_for(destination)) >= LEVELS.index(level)
 
     def at_home(self, site: str) -> "ExportRules":
-        """The rules that travel with `site`'s data: it may always go back there."""
-        return ExportRules(default=self.default, named=self.named | {site: "raw"})
+        """The rules that travel with `site`'s data: what is made of it may always go back."""
+        if self.allows("partials", site):
+            return self
+        return ExportRules(default=self.default, named=self.named | {site: "partials"})
 
     def __and__(self, other: "ExportRules") -> "ExportRules":
         """What both allow."""

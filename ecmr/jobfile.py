@@ -3,16 +3,18 @@
 import re
 import tarfile
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field, model_validator
 
+from ecmr.compiling import compile_submission
 from ecmr.documents import load_document, validated
 from ecmr.errors import BadRequestError, NotFoundError
-from ecmr.spec import ArchiveFormat, Attachment, JobSettings, JobSpec, Text, as_list
-from ecmr.streaming.settings import normalise
+from ecmr.model import Model
+from ecmr.spec import ArchiveFormat, Attachment
+from ecmr.submission import MAX_JOBS, Description, Label, Submission, Texts, WorkflowJob
 
 _PARAMETER = re.compile(r"\$\{(\w+)\}")
 _SITE_URI = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]*://")
@@ -26,9 +28,38 @@ Upload = Callable[[Path], str]
 """Stores a file and returns its SHA-256, as `Client.upload` does."""
 
 
-class JobFile(JobSettings):
-    files: Annotated[list[Text], BeforeValidator(as_list)] = Field(default_factory=list)
-    archives: Annotated[list[Text], BeforeValidator(as_list)] = Field(default_factory=list)
+class _LocalFiles(Model):
+    files: Texts = Field(default_factory=list, description="Shipped to every site: PATH[#ALIAS].")
+    archives: Texts = Field(default_factory=list, description="Shipped, and unpacked there.")
+
+
+class WorkflowJobFile(WorkflowJob, _LocalFiles):
+    pass
+
+
+class JobFile(Description, _LocalFiles):
+    jobs: dict[Label, WorkflowJobFile] = Field(default_factory=dict, max_length=MAX_JOBS)
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        self.check_top_level(is_workflow=bool(self.jobs))
+        return self
+
+    def with_paths(self, change: Callable[[str], str], fields: Container[str]) -> Self:
+        """Changes every text under these fields, in every job, map and reduce."""
+
+        def texts(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: texts(inner) for key, inner in value.items()}
+            return list(map(texts, value)) if isinstance(value, list) else value and change(value)
+
+        def section(content: dict[str, Any]) -> dict[str, Any]:
+            changed = {name: texts(value) for name, value in content.items() if name in fields}
+            for name in content.keys() & {"jobs", "maps", "reduces"}:
+                changed[name] = {key: section(inner) for key, inner in content[name].items()}
+            return content | changed
+
+        return validated(type(self), section(self.model_dump(exclude_unset=True)), "the job")
 
     def with_parameters(self, parameters: Mapping[str, str]) -> Self:
         """Fills `${name}` in paths. Commands keep theirs, which may be meant for a shell."""
@@ -36,31 +67,31 @@ class JobFile(JobSettings):
 
         def value_of(match: re.Match[str]) -> str:
             if (name := match[1]) not in parameters:
-                raise BadRequestError(
-                    f"the job uses ${{{name}}}; give it with --param {name}=VALUE"
-                )
+                raise BadRequestError(f"the job uses ${{{name}}}; give --param {name}=VALUE")
             used.add(name)
             return parameters[name]
 
-        def filled(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: filled(inner) for key, inner in value.items()}
-            if isinstance(value, list):
-                return list(map(filled, value))
-            return _PARAMETER.sub(value_of, value)
-
-        paths = filled(self.model_dump(include=_PATH_FIELDS))
+        filled = self.with_paths(lambda text: _PARAMETER.sub(value_of, text), _PATH_FIELDS)
         if unused := parameters.keys() - used:
             raise BadRequestError(f"no path in the job uses the parameter {min(unused)}")
-        return validated(type(self), self.model_dump(exclude_unset=True) | paths, "--param")
+        return filled
 
-    def to_spec(self, folder: Path, upload: Upload, *, overwrite: bool = False) -> JobSpec:
-        """Uploads the job's files, whose relative paths start at `folder`."""
-        files = [_attach(text, folder, upload, archive=False) for text in self.files]
-        files += [_attach(text, folder, upload, archive=True) for text in self.archives]
-        fields = self.model_dump(exclude={"files", "archives"}, exclude_unset=True)
-        spec = {**fields, "files": list(dict.fromkeys(files)), "overwrite": overwrite}
-        return normalise(validated(JobSpec, spec, "the job"))
+    def to_spec(self, folder: Path, upload: Upload, *, overwrite: bool = False) -> Submission:
+        """Uploads the job's files, whose relative paths start at `folder`, and checks the whole."""
+        jobs: list[_LocalFiles] = [self, *self.jobs.values()]
+        shipped = dict.fromkeys(
+            (text, archive)
+            for job in jobs
+            for archive, texts in ((False, job.files), (True, job.archives))
+            for text in texts
+        )
+        files = dict.fromkeys(_attach(text, folder, upload, archive=a) for text, a in shipped)
+        local = dict.fromkeys(_LocalFiles.model_fields, True)
+        fields = self.model_dump(exclude={**local, "jobs": {"__all__": local}}, exclude_unset=True)
+        fields |= {"files": list(files), "overwrite": overwrite}
+        submission = validated(Submission, fields, "the job")
+        compile_submission(submission)
+        return submission
 
 
 def load_job(path: Path, parameters: Mapping[str, str] | None = None) -> JobFile:

@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ecmr.model import Model
+from ecmr.model import Identifier, Model
 from ecmr.owners import OwnerRule
-from ecmr.spec import JobSpec
+from ecmr.program import Place, Program
 
 
 class InputFile(Model):
@@ -45,27 +45,42 @@ class KeyFinding(Model):
     compress: bool
 
 
+class Placed(Model):
+    place: Place = Place()
+
+
+class RunsPrograms(Placed):
+    env: dict[str, str] = Field(default_factory=dict)
+    """What this round of a loop adds to the job's own."""
+
+
 class Prepare(Model):
     """List the input, fetch the job's files and check whatever can be checked."""
 
     kind: Literal["prepare"] = "prepare"
-    spec: JobSpec
+    program: Program
     submitter: str
-    inputs: list[str]
-    holds_output: bool
-    replaces: str | None
-    """The job whose output may be overwritten."""
+    inputs: dict[str, list[str] | int]
+    """For each listing: its paths here, or how many tasks without input run here."""
+    outputs: dict[str, str | None]
+    """The datasets that get a folder here, each with the job whose output it may replace."""
     dry_run: bool
 
 
-class SendSplits(Model):
+class ListParts(Placed):
+    """List an earlier job's parts as input."""
+
+    kind: Literal["list"] = "list"
+
+
+class SendSplits(Placed):
     kind: Literal["send-splits"] = "send-splits"
     target: str
     splits: list[Split]
     zstd_level: int | None
 
 
-class Map(Model):
+class Map(RunsPrograms):
     """Map these splits, and any that were shipped here."""
 
     kind: Literal["map"] = "map"
@@ -73,28 +88,35 @@ class Map(Model):
     combine_each: bool
 
 
-class Combine(Model):
-    """Turn map output into partials, and measure them."""
+class Combine(RunsPrograms):
+    """Turn map output into the partials of each stream."""
 
     kind: Literal["combine"] = "combine"
     merge: bool
 
 
-class Announce(Model):
+class Survey(Placed):
+    """Measure a shuffle's partials, and note where each record must go."""
+
+    kind: Literal["survey"] = "survey"
+    streams: list[str]
+
+
+class Announce(Placed):
     """Tell the arbiters which keys this site holds."""
 
     kind: Literal["announce"] = "announce"
     finding: KeyFinding
 
 
-class Match(Model):
+class Match(Placed):
     """As an arbiter, find the keys that several sites hold."""
 
     kind: Literal["match"] = "match"
     finding: KeyFinding
 
 
-class Reply(Model):
+class Reply(Placed):
     """As an arbiter, tell each holder who owns its shared keys."""
 
     kind: Literal["reply"] = "reply"
@@ -123,45 +145,66 @@ class ByPartition(Model):
 Routing = Annotated[ByReplies | ByHash | ByPartition, Field(discriminator="kind")]
 
 
-class Route(Model):
+class Route(Placed):
     """Divide the partials by the site and the task that will reduce them."""
 
     kind: Literal["route"] = "route"
     routing: Routing
+    last_use: bool
+    """No other shuffle needs these partials."""
 
 
-class Exchange(Model):
+class Exchange(Placed):
     """Send routed records to their owners."""
 
     kind: Literal["exchange"] = "exchange"
     zstd_levels: dict[str, int | None]
+    streams: list[str]
+    channel: Identifier | None = None
+    """An inbox folder that outlives the step, so that a loop's next round need not send again."""
 
 
-class Reduce(Model):
+class Land(Placed):
+    """Take in the records that other sites sent."""
+
+    kind: Literal["land"] = "land"
+
+
+class Reduce(RunsPrograms):
     kind: Literal["reduce"] = "reduce"
+    reduction: str
     keys: Literal["local", "shared", "all"]
     parts: dict[int, int]
     """The part number for each lane or partition."""
 
 
-class Deliver(Model):
+class Deliver(Placed):
     """Send finished parts to the site that the job names."""
 
     kind: Literal["deliver"] = "deliver"
+    reduction: str
     target: str
     zstd_level: int | None
 
 
-class Collect(Model):
+class Collect(Placed):
     """Take in delivered parts."""
 
     kind: Literal["collect"] = "collect"
+    reduction: str
 
 
 class Publish(Model):
     """Move committed parts to the output folder."""
 
     kind: Literal["publish"] = "publish"
+    dataset: str
+
+
+class Discard(Placed):
+    """Delete what a past round of a loop left."""
+
+    kind: Literal["discard"] = "discard"
 
 
 class Retire(Model):
@@ -177,22 +220,28 @@ class Clean(Model):
     """Stop the job's work and delete all it left."""
 
     kind: Literal["clean"] = "clean"
+    keep_files: bool = False
+    """The job may be resumed."""
 
 
 SiteAction = (
     Prepare
+    | ListParts
     | SendSplits
     | Map
     | Combine
+    | Survey
     | Announce
     | Match
     | Reply
     | Route
     | Exchange
+    | Land
     | Reduce
     | Deliver
     | Collect
     | Publish
+    | Discard
     | Retire
     | Clean
 )

@@ -31,8 +31,6 @@ class Listing(Model):
     files: list[InputFile]
     unmatched: list[str]
     """Globs that found nothing here; they may match at another site."""
-    rules: ExportRules
-    """The site's own, narrowed by those that its input inherited."""
     compression_ratio: float = Field(gt=0)
 
 
@@ -68,6 +66,7 @@ class Shipment(Model):
     """The manifest against which the receiver checks what arrived."""
 
     step: Identifier
+    channel: Identifier | None = None
     source: str
     target: str
     pieces: list[str]
@@ -99,11 +98,15 @@ class StepResult(Model):
     withheld: bool = False
     """An export rule keeps counters or logs from users."""
     shipments: list[Shipment] = Field(default_factory=list)
-    listing: Listing | None = None
+    listings: dict[str, Listing] = Field(default_factory=dict)
+    rules: ExportRules | None = None
+    """With listings: the site's own, narrowed by those that the job's data has inherited."""
     partials: Partials | None = None
     census: Census | None = None
     routed: Routed | None = None
     parts: list[Part] = Field(default_factory=list)
     failure: Failure | None = None
+    unreachable: bool = False
+    """The failure was a peer's or a service's absence, so the job may be resumed."""
     resend: list[str] = Field(default_factory=list)
     """Steps whose shipments arrived damaged."""

@@ -1,4 +1,4 @@
-"""What a user asks for."""
+"""The parts of a job's description, and the plain Streaming job that engines run."""
 
 import posixpath
 from enum import StrEnum
@@ -91,26 +91,28 @@ class Attachment(Model):
         return self
 
 
-class JobSettings(Model):
-    """The fields that a job file and the REST API have in common."""
+Input = Annotated[
+    Paths | Annotated[dict[SiteName, Paths], Field(min_length=1)],
+    _expects("a path, a list of paths, or a mapping from site names to paths"),
+]
+Output = Annotated[PathText | Delivery, _expects("a path, or {site: NAME, path: PATH}")]
+Reducers = Annotated[
+    Annotated[int, Field(ge=0, le=MAX_REDUCERS)] | Literal["auto"],
+    _expects(f"`auto` or a number from 0 to {MAX_REDUCERS}"),
+]
+SplitSize = Annotated[Size, Field(gt=0)]
 
-    name: Name = "job"
-    input: Annotated[
-        Paths | Annotated[dict[SiteName, Paths], Field(min_length=1)],
-        _expects("a path, a list of paths, or a mapping from site names to paths"),
-    ]
-    output: Annotated[PathText | Delivery, _expects("a path, or {site: NAME, path: PATH}")]
-    mapper: Text
-    combiner: Text | None = None
-    reducer: Text | None = None
-    reducers: Annotated[
-        Annotated[int, Field(ge=0, le=MAX_REDUCERS)] | Literal["auto"],
-        _expects(f"`auto` or a number from 0 to {MAX_REDUCERS}"),
-    ] = 1
-    partitioner: Text | None = None
+
+class ProgramSettings(Model):
     conf: dict[Text, Value] = Field(default_factory=dict, description="Hadoop -D properties.")
     env: dict[Annotated[Text, AfterValidator(_variable_name)], Value] = Field(default_factory=dict)
-    split_size: Annotated[Size, Field(gt=0)] = 128 * MIB
+
+
+class RunSettings(ProgramSettings):
+    """How to run a job, whatever it computes."""
+
+    name: Name = "job"
+    split_size: SplitSize = 128 * MIB
     sites: Annotated[list[SiteName], Field(min_length=1), BeforeValidator(as_list)] | None = None
     site_timeout: Duration = 300
     wait_for: Annotated[Name, AfterValidator(_file_name)] | None = None
@@ -119,8 +121,26 @@ class JobSettings(Model):
     balance: Annotated[
         bool | Literal["fixed", "equation-1"], _expects("true, false, `fixed` or `equation-1`")
     ] = True
+    cache: bool = True
     max_wan_bytes: Size | None = None
     max_cost: Annotated[float, Field(ge=0)] | None = None
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_wan_bytes is not None or self.max_cost is not None
+
+
+class JobSpec(RunSettings):
+    """One mapper and one reducer: what an engine is given, and what the planner reasons about."""
+
+    input: Input
+    output: Output
+    mapper: Text
+    combiner: Text | None = None
+    reducer: Text | None = None
+    reducers: Reducers = 1
+    partitioner: Text | None = None
+    files: list[Attachment] = Field(default_factory=list)
 
     @property
     def output_path(self) -> str:
@@ -129,24 +149,3 @@ class JobSettings(Model):
     @property
     def output_site(self) -> str | None:
         return self.output.site if isinstance(self.output, Delivery) else None
-
-    @property
-    def has_budget(self) -> bool:
-        return self.max_wan_bytes is not None or self.max_cost is not None
-
-    def input_at(self, site: str) -> list[str]:
-        return self.input.get(site, []) if isinstance(self.input, dict) else self.input
-
-
-class JobSpec(JobSettings):
-    """A job as the controller takes it."""
-
-    files: list[Attachment] = Field(default_factory=list, max_length=1000)
-    overwrite: bool = False
-
-    @model_validator(mode="after")
-    def _names_differ(self) -> Self:
-        names = [file.name for file in self.files]
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"two shipped files are named {twice!r}; rename one with #alias")
-        return self

@@ -18,9 +18,14 @@ def follow(client: Client, job: str) -> JobStatus:
     return show(client.follow(job))
 
 
-def exit_unless_succeeded(status: JobStatus) -> None:
+def exit_unless_succeeded(status: JobStatus, *, lasting: bool = True) -> None:
+    """`lasting` is false if the controller ends with this command."""
     if status.failure:
         display.note(f"ecmr: job {status.id} failed: {display.failure_text(status.failure)}")
+        if lasting and (until := status.resumable_until):
+            display.note(
+                f"Its finished work is kept until {until:%H:%M} UTC: ecmr resume {status.id}"
+            )
         raise typer.Exit(2 if status.failure.bad_request else 1)
     if status.state != JobState.SUCCEEDED:
         display.note(f"ecmr: job {status.id} was {status.state}")

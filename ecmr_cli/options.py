@@ -10,9 +10,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ecmr.client import Client
+from ecmr.compiling import compile_submission
+from ecmr.download import relative_name
 from ecmr.errors import BadRequestError
 from ecmr.jobfile import JobFile
-from ecmr.spec import Delivery, JobSpec, Strategy
+from ecmr.spec import Strategy
+from ecmr.submission import Submission
 from ecmr_cli.local_sites import local_sites
 
 JobFileArgument = Annotated[Path, Argument(metavar="JOB.yaml", show_default=False)]
@@ -36,6 +39,7 @@ Compress = Annotated[
     Option("--compress/--no-compress", help="Overrides the strategy.", show_default=False),
 ]
 NoBalance = Annotated[bool, Option("--no-balance", help="Map every split where it lies.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Neither use nor keep copies of hot input.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an earlier result, once the new one is complete.")
 ]
@@ -59,6 +63,7 @@ class JobRequest:
     """Where the job's own files lie."""
     sites: dict[str, Path]
     overwrite: bool
+    outputs: list[str]
 
     @classmethod
     def of(
@@ -70,28 +75,27 @@ class JobRequest:
         strategy: Strategy | None = None,
         compress: bool | None = None,
         no_balance: bool = False,
+        no_cache: bool = False,
         overwrite: bool = False,
     ) -> "JobRequest":
         folders = {n: Path(path).expanduser() for n, path in assignments("--site", sites).items()}
         update: dict[str, object] = {"strategy": strategy or job.strategy}
+        if no_cache:
+            update["cache"] = False
         if compress is not None:
             update["compress"] = compress
         # Local sites share this machine's cores, so moving splits cannot make them faster.
         if no_balance or (folders and update["strategy"] == Strategy.AUTO):
             update["balance"] = False
         if folders:
-            update["output"] = _in_temporary_place(job)
-        return cls(job.model_copy(update=update), folder, folders, overwrite)
+            # Output goes to a temporary place, so an absolute path names no real folder.
+            job = job.with_paths(relative_name, {"output"})
+        job = job.model_copy(update=update)
+        # A mistake in the job is told before any process starts or any file is uploaded.
+        draft = job.to_spec(folder, lambda path: hashlib.sha256(bytes(path)).hexdigest())
+        return cls(job, folder, folders, overwrite, list(compile_submission(draft).outputs))
 
     @contextmanager
-    def connected(self) -> Iterator[tuple[Client, JobSpec]]:
-        if self.sites:
-            # A mistake in the job is worth telling before any process starts.
-            self.job.to_spec(self.folder, lambda path: hashlib.sha256(bytes(path)).hexdigest())
+    def connected(self) -> Iterator[tuple[Client, Submission]]:
         with local_sites(self.sites) if self.sites else Client.from_file() as client:
             yield client, self.job.to_spec(self.folder, client.upload, overwrite=self.overwrite)
-
-
-def _in_temporary_place(job: JobFile) -> str | Delivery:
-    path = job.output_path.rpartition("://")[2].lstrip("/")
-    return Delivery(site=job.output_site, path=path) if job.output_site else path

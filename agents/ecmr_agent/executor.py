@@ -39,10 +39,6 @@ class Executor:
         self._told: dict[str, Progress] = {}
         folder.mkdir(exist_ok=True)
         self._workspaces = {path.name: Workspace(path) for path in folder.iterdir()}
-        for job, workspace in self._workspaces.items():
-            if workspace.is_prepared and workspace.record.output:
-                with suppress(EcmrError):
-                    site.outputs_in_use.claim(workspace.record.output, job)
 
     def working_on(self) -> list[str]:
         with self._lock:
@@ -58,7 +54,8 @@ class Executor:
             report = StepReport(
                 job=command.job, step=command.step, attempt=command.attempt, result=StepResult()
             )
-            self._clean(command.key, command.job, lambda: self._report(report, Stop()))
+            keep = command.action.keep_files
+            self._clean(command.key, command.job, lambda: self._report(report, Stop()), keep)
             return
         with self._lock:
             if command.key in self._running:
@@ -66,12 +63,18 @@ class Executor:
             workspace = self._workspaces.setdefault(
                 command.job, Workspace(self._folder / command.job)
             )
+            earlier = [
+                other
+                for other in self._running.values()
+                if (other.context.command.job, other.context.command.step)
+                == (command.job, command.step)
+            ]
             context = StepContext(self._site, workspace, command)
             running = self._running[command.key] = _Running(context, Stop(), threading.Event())
-        threading.Thread(target=self._run, args=[running], daemon=True).start()
+        threading.Thread(target=self._run, args=[running, earlier], daemon=True).start()
 
     def drop(self, job: str) -> None:
-        self._clean(job, job, lambda: None)
+        self._clean(job, job, lambda: None, keep_files=False)
 
     def tell_progress(self) -> None:
         with self._lock:
@@ -91,9 +94,10 @@ class Executor:
                 with suppress(EcmrError):
                     self._site.controller.progress(progress)
 
-    def _run(self, running: _Running) -> None:
+    def _run(self, running: _Running, earlier: list[_Running]) -> None:
         context, command = running.context, running.context.command
         try:
+            _abandon(earlier)
             with running.abandon.calling(context.stop.request):
                 result = perform(context)
             running.abandon.check()
@@ -118,10 +122,12 @@ class Executor:
             with suppress(BadRequestError):
                 patiently(lambda: self._site.controller.report(refused), stop)
 
-    def _clean(self, key: str, job: str, then: Callable[[], None]) -> None:
+    def _clean(self, key: str, job: str, then: Callable[[], None], keep_files: bool) -> None:
+        self._site.outputs_in_use.release(job)
+
         def clean() -> None:
             try:
-                self._remove(job)
+                self._remove(job, keep_files)
             except (EcmrError, OSError) as error:
                 log.warning("job %s: cannot delete its files yet: %s", job, error)
                 then()
@@ -139,14 +145,11 @@ class Executor:
             self._cleaning[key] = job
         threading.Thread(target=clean, daemon=True).start()
 
-    def _remove(self, job: str) -> None:
+    def _remove(self, job: str, keep_files: bool) -> None:
         with self._lock:
             workspace = self._workspaces.get(job)
             steps = [step for step in self._running.values() if step.context.command.job == job]
-        for step in steps:
-            step.abandon.request()
-        for step in steps:
-            step.finished.wait()
+        _abandon(steps)
         site = self._site
         site.outputs_in_use.release(job)
         if workspace is None:
@@ -154,10 +157,19 @@ class Executor:
         if workspace.is_prepared:
             record = workspace.record
             site.engine.release(job, record.submitter)
+            if keep_files:
+                return
             storage = site.input_roots.storage.for_user(record.submitter)
-            for folder in filter(None, [record.draft, record.staging]):
+            for folder in record.folders:
                 storage.delete(folder)
             site.transports.inbox.storage.delete(f"{site.transports.inbox.root}/{job}")
         workspace.delete()
         with self._lock:
             self._workspaces.pop(job, None)
+
+
+def _abandon(steps: list[_Running]) -> None:
+    for step in steps:
+        step.abandon.request()
+    for step in steps:
+        step.finished.wait()

@@ -46,7 +46,7 @@ class InputPattern:
             raise NotFoundError(
                 f"the input {self.leading} is hidden: Hadoop skips names that start with _ or ."
             )
-        return [_input_file(file) for entry in found for file in self._expand(entry, recursive, ())]
+        return [input_file(file) for entry in found for file in self._expand(entry, recursive, ())]
 
     def _visible_matches(self, start: Entry) -> list[Entry]:
         found = globs.matches(self.roots, start, self.rest)
@@ -78,7 +78,7 @@ def _is_visible(entry: Entry) -> bool:
     return not entry.name.startswith(("_", "."))
 
 
-def _input_file(entry: Entry) -> InputFile:
+def input_file(entry: Entry) -> InputFile:
     try:
         entry.path.encode()
     except UnicodeEncodeError:

@@ -54,7 +54,7 @@ class OutputFolder:
             raise NotFoundError(f"{self.path} no longer holds the output of job {job}")
         return label
 
-    def draft_folder(self, job: str, replaces: str | None, roots: Roots) -> str:
+    def draft_folder(self, name: str, replaces: str | None, roots: Roots) -> str:
         """Checks that the job may write here, and names a hidden folder on the same volume."""
         if self.storage.stat(self.path) and not (replaces and self._is_from(replaces)):
             raise ConflictError(
@@ -68,7 +68,7 @@ class OutputFolder:
                 raise ConflictError(f"the output {self.path} lies inside {kind}, {entry.path}")
         if not existing:
             raise NotFoundError(f"the data root above the output {self.path} does not exist")
-        return posixpath.join(existing[0].path, DRAFT_PREFIX + job)
+        return posixpath.join(existing[0].path, DRAFT_PREFIX + name)
 
     def publish(self, draft: str, parts: Iterable[str], label: Label, replaces: str | None) -> None:
         """Rolls forward from wherever an earlier call stopped."""
@@ -110,15 +110,15 @@ class OutputClaims:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._paths: dict[str, str] = {}
+        self._jobs: dict[str, str] = {}
 
     def claim(self, path: str, job: str) -> None:
         with self._lock:
-            for other, taken in self._paths.items():
+            for taken, other in self._jobs.items():
                 if other != job and (is_within(path, taken) or is_within(taken, path)):
                     raise ConflictError(f"job {other} is writing to {taken}")
-            self._paths[job] = path
+            self._jobs[path] = job
 
     def release(self, job: str) -> None:
         with self._lock:
-            self._paths.pop(job, None)
+            self._jobs = {path: other for path, other in self._jobs.items() if other != job}

@@ -9,23 +9,31 @@ from ecmr.errors import StorageError
 from ecmr.exports import UNRESTRICTED, ExportRules
 from ecmr.files import write_private
 from ecmr.model import Model
+from ecmr.program import Program
 from ecmr.results import StepResult
-from ecmr.spec import JobSpec
-from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import SideFile
 
 
+class OutputRecord(Model):
+    path: str
+    draft: str
+    """Where parts wait for the commit."""
+    replaces: str | None
+
+
 class JobRecord(Model):
-    spec: JobSpec
+    program: Program
     submitter: str
     staging: str
-    output: str | None
-    draft: str | None
-    """Where parts wait for the commit, if this site holds output."""
-    replaces: str | None
+    outputs: dict[str, OutputRecord]
     input_paths: frozenset[str]
     input_rules: ExportRules
     side_files: list[SideFile]
+
+    @property
+    def folders(self) -> list[str]:
+        """All that the job has made in storage."""
+        return [self.staging, *(output.draft for output in self.outputs.values())]
 
 
 class Artifact(Model):
@@ -35,6 +43,7 @@ class Artifact(Model):
     path: str
     """In storage for a run or a part; otherwise on the agent's disk."""
     size: int = 0
+    stream: str = ""
     number: int = 0
     """The lane, partition or shard."""
     site: str | None = None
@@ -66,10 +75,6 @@ class Workspace:
         if self._record is None:
             self._record = JobRecord.model_validate_json(self._read("job.json"))
         return self._record
-
-    @property
-    def settings(self) -> StreamingSettings:
-        return StreamingSettings.of(self.record.spec)
 
     def save_record(self, record: JobRecord) -> None:
         write_private(self.folder / "job.json", record.model_dump_json().encode())

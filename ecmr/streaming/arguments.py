@@ -49,7 +49,7 @@ REFUSED_OPTIONS = {
 
 
 def parse_streaming_arguments(args: Sequence[str]) -> dict[str, object]:
-    """The fields of `JobSettings`, plus `files` and `archives` as typed. Reads `-conf` files."""
+    """The fields of a job file, with `files` and `archives` as typed. Reads `-conf` files."""
     options = list(_options(args))
     given: defaultdict[str, list[str]] = defaultdict(list)
     for option, value in options:

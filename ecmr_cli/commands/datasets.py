@@ -8,6 +8,7 @@ import typer
 
 from ecmr.client import Client
 from ecmr.download import download
+from ecmr.figures import age, size
 from ecmr_cli import display
 from ecmr_cli.options import AsJson, Overwrite
 
@@ -27,11 +28,11 @@ def datasets(as_json: AsJson = False) -> None:
         [
             (
                 one.name if one.complete else f"{one.name} (incomplete)",
-                display.size(sum(part.size for part in one.parts)),
+                size(sum(part.size for part in one.parts)),
                 len(one.parts),
                 ", ".join(one.sites),
                 one.owner,
-                display.age(one.created_at),
+                age(one.created_at),
             )
             for one in listed
         ],

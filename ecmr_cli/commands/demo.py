@@ -8,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from ecmr.figures import size
 from ecmr.jobfile import load_job
 from ecmr.model import MIB
 from ecmr_cli import display
@@ -46,9 +47,9 @@ def demo() -> None:
         [
             (
                 entry.site,
-                display.size(entry.bytes),
+                size(entry.bytes),
                 f"{entry.keys:,}",
-                display.size(sum(link.bytes for link in report.links if link.source == entry.site)),
+                size(sum(link.bytes for link in report.links if link.source == entry.site)),
             )
             for entry in report.inputs
         ],

@@ -8,10 +8,10 @@ from typer import Argument, Option
 
 from ecmr.api import Forecast
 from ecmr.documents import load_document
+from ecmr.figures import size
 from ecmr.jobfile import load_job
 from ecmr.spec import Strategy
 from ecmr_cli import display, options
-from ecmr_cli.display import size
 from ecmr_cli.options import JobRequest
 
 app = typer.Typer()
@@ -25,6 +25,7 @@ def plan(
     param: options.Parameters = None,
     compress: options.Compress = None,
     no_balance: options.NoBalance = False,
+    no_cache: options.NoCache = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Show what a job would do, and why. No program runs and no data moves."""
@@ -35,6 +36,7 @@ def plan(
         strategy=strategy,
         compress=compress,
         no_balance=no_balance,
+        no_cache=no_cache,
     )
     with request.connected() as (client, spec):
         forecast = client.plan(spec)

@@ -71,7 +71,7 @@ async def shipped_file(
     job_id: str, sha256: str, ecmr: Controller, site: CallingSite
 ) -> FileResponse:
     job = ecmr.jobs.active.get(job_id)
-    shipped = [file.sha256 for file in job.spec.files] if job and site in job.sites else []
+    shipped = [file.sha256 for file in job.program.files] if job and site in job.sites else []
     if sha256 not in shipped or not ecmr.uploads.has(sha256):
         raise NotFoundError(f"the controller has no file {sha256} for job {job_id} at this site")
     return FileResponse(ecmr.uploads.path(sha256))
@@ -101,5 +101,5 @@ def _orders(ecmr: Services, site: str, state: protocol.Poll) -> protocol.Orders:
     return protocol.Orders(
         commands=commands,
         errands=[errand for errand in ecmr.errands.pending(site) if errand.id not in known],
-        drop=[job for job in state.jobs if job not in active],
+        drop=[job for job in state.jobs if not ecmr.jobs.needs_files(job)],
     )

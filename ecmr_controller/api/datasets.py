@@ -46,6 +46,8 @@ async def read_dataset(
     blocks = ecmr.data.read(dataset, parts)
     # A refusal can be told properly only before the answer has begun.
     first = await anext(blocks, b"")
+    fetched = f"{part or 'all parts'}, from {', '.join(sorted({one.site for one in parts}))}"
+    await asyncio.to_thread(ecmr.audit.record, user, "fetch", dataset.name, dataset.job, fetched)
 
     async def content() -> AsyncIterator[bytes]:
         async with aclosing(blocks):
@@ -60,5 +62,6 @@ async def read_dataset(
 @router.delete("/dataset", status_code=204)
 async def remove_dataset(name: PathText, ecmr: Controller, user: Submitter) -> None:
     dataset = await asyncio.to_thread(ecmr.data.get, name, user)
-    ecmr.jobs.check_unused(dataset)
+    ecmr.jobs.check_unwritten(dataset.name)
+    await asyncio.to_thread(ecmr.audit.record, user, "remove", dataset.name, dataset.job)
     await ecmr.data.remove(dataset)

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from ecmr import api
 from ecmr.errors import BadRequestError, UnavailableError
 from ecmr.model import Digest, Identifier
-from ecmr.spec import JobSpec
+from ecmr.submission import Submission
 from ecmr_controller.api.gate import Controller, Submitter, Viewer
 from ecmr_controller.jobs import views
 from ecmr_controller.plans.model import Job
@@ -43,7 +43,7 @@ def known_files(
 
 @router.post("/jobs", status_code=201)
 def submit_job(
-    spec: JobSpec,
+    spec: Submission,
     ecmr: Controller,
     user: Submitter,
     idempotency_key: Annotated[str | None, Header(pattern="^[ -~]*$", max_length=600)] = None,
@@ -53,7 +53,7 @@ def submit_job(
 
 
 @router.post("/plans")
-async def plan_job(spec: JobSpec, ecmr: Controller, user: Submitter) -> api.Forecast:
+async def plan_job(spec: Submission, ecmr: Controller, user: Submitter) -> api.Forecast:
     """Lists the input and predicts each strategy's run. No program runs and no data moves."""
     spec = spec.model_copy(update={"site_timeout": min(spec.site_timeout, PLAN_PATIENCE_S)})
     job = await asyncio.to_thread(ecmr.jobs.submit, spec, user, None, dry_run=True)
@@ -101,7 +101,17 @@ async def follow_job(job: Identifier, ecmr: Controller, user: Viewer) -> Streami
 
 @router.post("/jobs/{job}/cancel")
 def cancel_job(job: Identifier, ecmr: Controller, user: Submitter) -> api.JobStatus:
-    return ecmr.job_status(ecmr.jobs.cancel(job, user))
+    cancelled = ecmr.jobs.cancel(job, user)
+    ecmr.audit.record(user, "cancel", job=job)
+    return ecmr.job_status(cancelled)
+
+
+@router.post("/jobs/{job}/resume")
+def resume_job(job: Identifier, ecmr: Controller, user: Submitter) -> api.JobStatus:
+    """Goes on from a failed job's finished work, while `resumable_until` has not passed."""
+    resumed = ecmr.jobs.resume(job, user)
+    ecmr.audit.record(user, "resume", job=job)
+    return ecmr.job_status(resumed)
 
 
 @router.get("/jobs/{job}/report")

@@ -5,15 +5,18 @@ from collections.abc import Collection
 
 from ecmr.api import JobState
 from ecmr.errors import BadRequestError
-from ecmr.spec import JobSpec
+from ecmr.program import Program
 from ecmr_controller.plans.model import Job
 
 
-def sites_for(spec: JobSpec, joined: Collection[str]) -> list[str]:
-    with_input = list(spec.input) if isinstance(spec.input, dict) else []
-    if spec.sites and (left_out := set(with_input) - set(spec.sites)):
+def sites_for(program: Program, joined: Collection[str]) -> list[str]:
+    chosen, inputs = program.settings.sites, [s.paths for s in program.outside_scans.values()]
+    named = {site for paths in inputs if isinstance(paths, dict) for site in paths}
+    if chosen and (left_out := named - set(chosen)):
         raise BadRequestError(f"`input` names site {min(left_out)}, which `sites` leaves out")
-    names = {*(spec.sites or with_input or joined), *filter(None, [spec.output_site])}
+    everywhere = any(isinstance(paths, list) for paths in inputs)
+    names = {*named, *(chosen or (joined if everywhere else []))}
+    names.update(filter(None, program.outputs.values()))
     if not joined:
         raise BadRequestError("no site has joined yet; start one with `ecmr site add NAME`")
     if unknown := names - set(joined):
@@ -23,7 +26,9 @@ def sites_for(spec: JobSpec, joined: Collection[str]) -> list[str]:
     return sorted(names)
 
 
-def next_to_start(jobs: Collection[Job], jobs_per_site: int) -> Job | None:
+def next_to_start(
+    jobs: Collection[Job], jobs_per_site: int, draining: Collection[str]
+) -> Job | None:
     """Users with the fewest running jobs go first, and a job that waits holds its sites' places."""
     running = [job for job in jobs if job.state != JobState.QUEUED]
     by_site = Counter(site for job in running for site in job.sites)
@@ -31,6 +36,8 @@ def next_to_start(jobs: Collection[Job], jobs_per_site: int) -> Job | None:
     reserved: set[str] = set()
     queued = (job for job in jobs if job.state == JobState.QUEUED)
     for job in sorted(queued, key=lambda job: (by_user[job.submitter], job.submitted_at)):
+        if not job.dry_run and any(site in draining for site in job.sites):
+            continue
         if job.dry_run or all(by_site[s] < jobs_per_site and s not in reserved for s in job.sites):
             return job
         reserved.update(job.sites)

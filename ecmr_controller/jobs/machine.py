@@ -9,19 +9,23 @@ from collections import Counter
 from ecmr import plan
 from ecmr.api import JobState
 from ecmr.errors import BadRequestError, ConflictError, EcmrError, ForbiddenError
+from ecmr.program import Place
 from ecmr.results import Failure, StepResult
 from ecmr_controller.plans import planner
 from ecmr_controller.plans.map_steps import revise
-from ecmr_controller.plans.model import Amendment, Decide, Job, Situation, Step, World
+from ecmr_controller.plans.model import Amendment, Decide, Job, Step, World, site_step
+from ecmr_controller.plans.situation import Situation
 from ecmr_controller.plans.topology import egress_price
 
 MAX_ATTEMPTS = 6
+KEEP_WORK_S = 6 * 3600
 
 _MOVES = {
     JobState.QUEUED: {JobState.RUNNING, JobState.STOPPING},
     JobState.RUNNING: {JobState.COMMITTING, JobState.STOPPING, JobState.SUCCEEDED},
     JobState.COMMITTING: {JobState.SUCCEEDED, JobState.STOPPING},
     JobState.STOPPING: {JobState.FAILED, JobState.CANCELLED},
+    JobState.FAILED: {JobState.QUEUED},
 }
 
 
@@ -31,14 +35,14 @@ class IllegalMoveError(Exception):
 
 def start(job: Job, world: World, now: float) -> Job:
     job = _moved(job, JobState.RUNNING, now).model_copy(update={"world": world})
-    return _advance(job.with_steps(planner.opening_steps(job)), now)
+    return _advance(job if job.steps else job.with_steps(planner.opening_steps(job)), now)
 
 
 def step_ended(job: Job, step_id: str, attempt: int, result: StepResult, now: float) -> Job:
     step = job.steps.get(step_id)
     if not step or (step.status, step.attempt) != ("issued", attempt):
         return job
-    if result.resend and attempt < MAX_ATTEMPTS:
+    if result.resend and attempt < MAX_ATTEMPTS * (1 + job.resumed):
         senders = [job.steps[name] for name in result.resend if name in step.inputs]
         again = [step, *(sender for sender in senders if sender.status == "done")]
         return _advance(job.with_steps(map(_next_attempt, again)), now)
@@ -46,20 +50,48 @@ def step_ended(job: Job, step_id: str, attempt: int, result: StepResult, now: fl
     job = job.with_steps([ended])
     if result.failure:
         place = {"site": step.site, "step": step.action.kind}
-        return fail(job, result.failure.model_copy(update=place), now)
+        failure = result.failure.model_copy(update=place)
+        return fail(job, failure, now, may_heal=result.unreachable)
     if isinstance(step.action, plan.Map | plan.SendSplits):
-        job = _amended(job, revise(Situation(job), now) or Amendment(), now)
+        situation = Situation.of_scan(job, step.action.place)
+        job = _amended(job, revise(situation, now) or Amendment(), now, step.action.place)
     return _advance(job, now)
 
 
 def cancel(job: Job, now: float) -> Job:
     if job.state in (JobState.COMMITTING, JobState.SUCCEEDED):
         raise ConflictError(f"job {job.id} has committed its output; `ecmr rm` deletes it")
-    return _stop(job, None, now)
+    return release(job) if job.kept_until else _stop(job, None, now, keep=False)
 
 
-def fail(job: Job, failure: Failure, now: float) -> Job:
-    return _stop(job, failure, now)
+def fail(job: Job, failure: Failure, now: float, *, may_heal: bool = False) -> Job:
+    """Finished work is kept if the cause may pass, or if a workflow has finished jobs to keep."""
+    has_finished_jobs = any(
+        isinstance(step.action, Decide) and (step.action.question, step.status) == ("done", "done")
+        for step in job.steps.values()
+    )
+    keep = job.state == JobState.RUNNING and job.placed_at is not None
+    return _stop(job, failure, now, keep=keep and (may_heal or has_finished_jobs))
+
+
+def release(job: Job) -> Job:
+    """Gives up the work that was kept for resuming."""
+    return job.model_copy(update={"kept_until": None})
+
+
+def resume(job: Job) -> Job:
+    """Back to the queue, with every unfinished step waiting."""
+    if job.state != JobState.FAILED or not job.kept_until:
+        raise ConflictError(f"job {job.id} has no kept work to resume from; submit it again")
+    steps = {}
+    for name, step in job.steps.items():
+        if step.status == "ended" or (step.result and step.result.failure):
+            again = _next_attempt(step) if step.issued_at else step
+            step = again.model_copy(update={"status": "waiting"})
+        if not isinstance(step.action, plan.Clean):
+            steps[name] = step
+    update = {"steps": steps, "failure": None, "kept_until": None, "resumed": job.resumed + 1}
+    return _moved(job, JobState.QUEUED, 0).model_copy(update=update)
 
 
 def site_away(job: Job, site: str, away_s: float, now: float) -> Job:
@@ -71,9 +103,9 @@ def site_away(job: Job, site: str, away_s: float, now: float) -> Job:
         return _advance(job.with_steps(ended), now)
     if waited_for and job.state == JobState.RUNNING:
         waited_s = min(away_s, now - min(step.issued_at for step in waited_for))
-        if waited_s >= (limit := job.spec.site_timeout):
+        if waited_s >= (limit := job.settings.site_timeout):
             message = f"the site is offline, and stayed away past site_timeout ({limit:g} s)"
-            return fail(job, Failure(message=message, site=site), now)
+            return fail(job, Failure(message=message, site=site), now, may_heal=True)
     return job
 
 
@@ -90,9 +122,9 @@ def spend(job: Job, source: str, target: str, size: int) -> Job:
     assert job.world
     price = egress_price(job.world.profiles[source].egress_prices, target)
     spent_bytes, spent_cost = job.spent_bytes + size, job.spent_cost + size * price
-    if (limit := job.spec.max_wan_bytes) is not None and spent_bytes > limit:
+    if (limit := job.settings.max_wan_bytes) is not None and spent_bytes > limit:
         raise ForbiddenError(f"the job would send more than its max_wan_bytes, {limit:,}")
-    if (most := job.spec.max_cost) is not None and spent_cost > most:
+    if (most := job.settings.max_cost) is not None and spent_cost > most:
         raise ForbiddenError(f"the job would cost more than its max_cost, {most:g}")
     return job.model_copy(update={"spent_bytes": spent_bytes, "spent_cost": spent_cost})
 
@@ -101,7 +133,7 @@ def _next_attempt(step: Step) -> Step:
     return step.model_copy(update={"status": "waiting", "attempt": step.attempt + 1})
 
 
-def _stop(job: Job, failure: Failure | None, now: float) -> Job:
+def _stop(job: Job, failure: Failure | None, now: float, *, keep: bool) -> Job:
     if job.state == JobState.STOPPING or job.state.is_final:
         return job
     abandoned = [
@@ -109,9 +141,10 @@ def _stop(job: Job, failure: Failure | None, now: float) -> Job:
         for step in job.steps.values()
         if step.status in ("waiting", "issued")
     ]
-    sites = [] if job.state == JobState.QUEUED else job.sites
-    cleaning = [Step(id=f"clean.{site}", site=site, action=plan.Clean()) for site in sites]
-    job = _moved(job, JobState.STOPPING, now).model_copy(update={"failure": failure})
+    sites = job.sites if job.steps else []
+    cleaning = [site_step(site, plan.Clean(keep_files=keep), job.resumed) for site in sites]
+    update = {"failure": failure, "kept_until": now + KEEP_WORK_S if keep else None}
+    job = _moved(job, JobState.STOPPING, now).model_copy(update=update)
     return _advance(job.with_steps([*abandoned, *cleaning]), now)
 
 
@@ -120,12 +153,13 @@ def _advance(job: Job, now: float) -> Job:
     while due := [step for step in _ready(job) if isinstance(step.action, Decide)]:
         step = due[0]
         assert isinstance(step.action, Decide)
-        job = job.with_steps([step.model_copy(update={"status": "done", "finished_at": now})])
         try:
-            job = _amended(job, planner.decide(job, step.action, now), now)
+            amendment = planner.decide(job, step.action, now)
         except EcmrError as error:
-            refused = isinstance(error, BadRequestError) and job.placed_at is None
+            refused = isinstance(error, BadRequestError) and job.placed_at in (None, now)
             return fail(job, Failure(message=str(error), step="plan", bad_request=refused), now)
+        job = job.with_steps([step.model_copy(update={"status": "done", "finished_at": now})])
+        job = _amended(job, amendment, now, step.action.place)
     out = Counter((s.site, s.lane) for s in job.steps.values() if s.status == "issued")
     issued = []
     for step in _ready(job):
@@ -146,14 +180,16 @@ def _ready(job: Job) -> list[Step]:
     ]
 
 
-def _amended(job: Job, amendment: Amendment, now: float) -> Job:
+def _amended(job: Job, amendment: Amendment, now: float, place: Place) -> Job:
     update = dict(amendment.update)
     if state := update.pop("state", None):
         job = _moved(job, state, now)
     if amendment.withdrawn:
         update["steps"] = {n: step for n, step in job.steps.items() if n not in amendment.withdrawn}
     if amendment.decisions:
-        update["decisions"] = job.decisions + amendment.decisions
+        words = (place.job, place.round and f"round {place.round}", place.unit)
+        prefix = "".join(f"{word}: " for word in words if word)
+        update["decisions"] = job.decisions + [prefix + text for text in amendment.decisions]
     return job.model_copy(update=update).with_steps(amendment.steps)
 
 

@@ -10,23 +10,24 @@ from contextlib import contextmanager, suppress
 import sqlalchemy as sa
 
 from ecmr.api import Dataset, JobState
+from ecmr.compiling import compile_submission
 from ecmr.errors import BadRequestError, ConflictError, EcmrError, NotFoundError, UnavailableError
 from ecmr.protocol import Progress, Spend, StepReport
 from ecmr.results import Failure
-from ecmr.spec import JobSpec
-from ecmr.streaming.settings import normalise
+from ecmr.submission import Submission
+from ecmr_controller import audit, metrics
 from ecmr_controller.catalogue import find_dataset, save_dataset
 from ecmr_controller.changes import Changes, site_topic
 from ecmr_controller.jobs import machine
 from ecmr_controller.jobs.admission import next_to_start, sites_for
 from ecmr_controller.links import LinkTable
 from ecmr_controller.plans import lessons
-from ecmr_controller.plans.model import Job, World
+from ecmr_controller.plans.model import Job, Replaced, World
 from ecmr_controller.plans.planner import committed_parts
 from ecmr_controller.sites import SiteDirectory
 from ecmr_controller.store import jobs as stored
 from ecmr_controller.store.database import Database
-from ecmr_controller.tokens import User, moment
+from ecmr_controller.tokens import User, digest_of, moment
 from ecmr_controller.uploads import Uploads
 
 log = logging.getLogger(__name__)
@@ -52,41 +53,47 @@ class JobManager:
         self._jobs_per_site = jobs_per_site
         self._lock = threading.Lock()
         self._is_stale = False
+        self._unfinished: dict[str, Job] = {}
         self.active: dict[str, Job] = {}
         self.progress: dict[str, dict[str, Progress]] = {}
         self._reload()
 
     def submit(
-        self, spec: JobSpec, user: User, idempotency_key: str | None, *, dry_run: bool = False
+        self, request: Submission, user: User, idempotency_key: str | None, *, dry_run: bool = False
     ) -> Job:
-        spec = normalise(spec)
-        for file in spec.files:
+        program, digest = compile_submission(request), digest_of(request.model_dump_json())
+        for file in program.files:
             if file.sha256 and not self._uploads.has(file.sha256):
                 raise BadRequestError(f"the file {file.name} has not been uploaded to /v1/files")
+        outputs = [] if dry_run else list(program.outputs)
         with self._changing():
             with self._database.transaction() as connection:
-                if first := idempotency_key and stored.job_with_key(
-                    connection, user.name, idempotency_key
+                if idempotency_key and (
+                    first := stored.job_with_key(connection, user.name, idempotency_key)
                 ):
-                    if first.spec != spec:
+                    if first.request_digest != digest:
                         raise ConflictError(f"job {first.id} used this key for another request")
                     return self.active.get(first.id, first)
-                replaced = None if dry_run else self._replaced(connection, spec, user)
+                existing = [one for name in outputs if (one := find_dataset(connection, name))]
+            for name in outputs:
+                self.check_unwritten(name)
             job = Job(
                 id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
-                spec=spec,
+                request_digest=digest,
+                program=program,
                 submitter=user.name,
-                sites=sites_for(spec, self._sites.profiles),
-                replaces=replaced and replaced.job,
-                replaced_sites=[s for s in replaced.sites if s in self._sites.names]
-                if replaced
-                else [],
+                sites=sites_for(program, self._sites.profiles),
+                replaces={one.name: self._replaced(one, request, user) for one in existing},
                 dry_run=dry_run,
                 submitted_at=time.time(),
             )
+            for failed in self._kept():
+                if not failed.program.outputs.keys().isdisjoint(outputs):
+                    self._apply(failed, lambda job, _: machine.release(job))
             with self._database.transaction() as connection:
                 stored.add_job(connection, job, idempotency_key)
-            self.active = self.active | {job.id: job}
+                audit.record_submission(connection, job, job.settings.name)
+            self._hold(self._unfinished | {job.id: job})
             log.info("job %s: submitted by %s", job.id, user.name)
             self._admit()
         return self.active.get(job.id, job)
@@ -109,6 +116,12 @@ class JobManager:
             job = self._apply(self.get(job_id, user), machine.cancel)
             self._admit()
             return job
+
+    def resume(self, job_id: str, user: User) -> Job:
+        with self._changing():
+            job = self._apply(self.get(job_id, user), lambda job, _: machine.resume(job))
+            self._admit()
+            return self.active.get(job.id, job)
 
     def forget(self, job: Job) -> None:
         with self._changing(), self._database.transaction() as connection:
@@ -139,19 +152,26 @@ class JobManager:
     def is_busy(self, site: str) -> bool:
         return any(site in job.sites for job in self.active.values())
 
-    def check_unused(self, dataset: Dataset) -> None:
-        if writer := self._writer_of(dataset.name):
-            raise ConflictError(f"job {writer.id} is writing the dataset {dataset.name}")
+    def needs_files(self, job_id: str) -> bool:
+        return job_id in self._unfinished
+
+    def check_unwritten(self, dataset: str) -> None:
+        for job in self.active.values():
+            if not job.dry_run and dataset in job.program.outputs:
+                raise ConflictError(f"job {job.id} is writing the output {dataset}")
 
     def reconcile(self) -> None:
         """The periodic pass over all that no message will bring: absent sites, and the queue."""
         with suppress(UnavailableError), self._changing():
             for job in list(self.active.values()):
                 self._apply(job, self._noticing_absences)
+            for job in self._kept():
+                if job.kept_until and job.kept_until < time.time():
+                    self._apply(job, lambda job, _: machine.release(job))
             self._admit()
 
     def _noticing_absences(self, job: Job, now: float) -> Job:
-        for site in {*job.sites, *job.replaced_sites}:
+        for site in job.all_sites:
             if site not in self._sites.profiles:
                 job = machine.site_removed(job, site, now)
             elif away_s := self._sites.away_seconds(site):
@@ -162,23 +182,15 @@ class JobManager:
         job = self.active.get(job_id)
         return job if job and step_id in job.steps and job.steps[step_id].site == site else None
 
-    def _writer_of(self, name: str) -> Job | None:
-        writers = (job for job in self.active.values() if not job.dry_run)
-        return next((job for job in writers if job.spec.output_path == name), None)
-
-    def _replaced(self, connection: sa.Connection, spec: JobSpec, user: User) -> Dataset | None:
-        name = spec.output_path
-        if writer := self._writer_of(name):
-            raise ConflictError(f"job {writer.id} is writing the output {name} already")
-        dataset = find_dataset(connection, name)
-        if dataset and not user.may_see(dataset.owner):
-            raise ConflictError(f"the output {name} exists and belongs to another user")
-        if dataset and not spec.overwrite:
-            raise ConflictError(f"the output {name} exists; give --overwrite to replace it")
-        return dataset
+    def _replaced(self, dataset: Dataset, request: Submission, user: User) -> Replaced:
+        if not user.may_see(dataset.owner):
+            raise ConflictError(f"the output {dataset.name} exists and belongs to another user")
+        if not request.overwrite:
+            raise ConflictError(f"the output {dataset.name} exists; give --overwrite to replace it")
+        return Replaced(job=dataset.job, sites=[s for s in dataset.sites if s in self._sites.names])
 
     def _admit(self) -> None:
-        while job := next_to_start(self.active.values(), self._jobs_per_site):
+        while job := next_to_start(self.active.values(), self._jobs_per_site, self._sites.draining):
             self._apply(job, self._starting)
 
     def _starting(self, job: Job, now: float) -> Job:
@@ -186,9 +198,9 @@ class JobManager:
         if gone := set(job.sites) - profiles.keys():
             return machine.site_removed(job, min(gone), now)
         with self._database.transaction() as connection:
-            lesson = stored.load_lesson(connection, lessons.signature(job.spec))
+            learned = stored.load_lessons(connection, lessons.signatures(job))
         profiles = {site: profiles[site] for site in job.sites}
-        world = World(profiles=profiles, links=self._links.summary(profiles), lesson=lesson)
+        world = World(profiles=profiles, links=self._links.summary(profiles), lessons=learned)
         return machine.start(job, world, now)
 
     def _apply(self, before: Job, event: Callable[[Job, float], Job]) -> Job:
@@ -205,21 +217,23 @@ class JobManager:
             return before
         with self._database.transaction() as connection:
             stored.save_changes(connection, before, after)
+            audit.record_change(connection, before, after)
             if after.state != before.state:
                 _update_catalogue(connection, after)
+        metrics.count_change(before, after)
         if after.state == JobState.SUCCEEDED and not after.dry_run:
             self._learn_from(after)
         self._show(before, after)
         return after
 
     def _learn_from(self, job: Job) -> None:
-        signature = lessons.signature(job.spec)
         try:
             with self._database.transaction() as connection:
-                before = stored.load_lesson(connection, signature)
-            lesson = lessons.learn(job, before)
+                before = stored.load_lessons(connection, lessons.signatures(job))
+            learned = lessons.learn(job, before)
             with self._database.transaction() as connection:
-                stored.save_lesson(connection, signature, lesson)
+                for signature, lesson in learned.items():
+                    stored.save_lesson(connection, signature, lesson)
             self._links.refine(job)
         except Exception:
             log.exception("job %s: cannot learn from it", job.id)
@@ -227,16 +241,24 @@ class JobManager:
     def _show(self, before: Job, after: Job) -> None:
         if after.state != before.state:
             log.info("job %s: %s", after.id, after.state)
+        self._hold(self._unfinished | {after.id: after})
         if after.state.is_final:
-            self.active = {name: job for name, job in self.active.items() if name != after.id}
             self.progress.pop(after.id, None)
-            concerned = {*after.sites, *after.replaced_sites}
+            concerned = after.all_sites
         else:
-            self.active = self.active | {after.id: after}
             changed = (s for name, s in after.steps.items() if s is not before.steps.get(name))
             concerned = {str(step.site) for step in changed if step.status == "issued"}
         for topic in (after.id, *map(site_topic, concerned)):
             self._changes.announce(topic)
+
+    def _hold(self, jobs: dict[str, Job]) -> None:
+        self._unfinished = {
+            n: job for n, job in jobs.items() if job.kept_until or not job.state.is_final
+        }
+        self.active = {name: job for name, job in jobs.items() if not job.state.is_final}
+
+    def _kept(self) -> list[Job]:
+        return [job for job in self._unfinished.values() if job.state.is_final]
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -252,19 +274,20 @@ class JobManager:
 
     def _reload(self) -> None:
         with self._database.transaction() as connection:
-            self.active = {job.id: job for job in stored.unfinished_jobs(connection)}
+            self._hold({job.id: job for job in stored.unfinished_jobs(connection)})
         self._is_stale = False
 
 
 def _update_catalogue(connection: sa.Connection, job: Job) -> None:
     if job.committed_at and job.state in (JobState.COMMITTING, JobState.SUCCEEDED):
-        dataset = Dataset(
-            name=job.spec.output_path,
-            job=job.id,
-            owner=job.submitter,
-            created_at=moment(job.committed_at),
-            complete=job.state == JobState.SUCCEEDED,
-            sites=job.output_sites,
-            parts=committed_parts(job),
-        )
-        save_dataset(connection, dataset)
+        for name, parts in committed_parts(job).items():
+            dataset = Dataset(
+                name=name,
+                job=job.id,
+                owner=job.submitter,
+                created_at=moment(job.committed_at),
+                complete=job.state == JobState.SUCCEEDED,
+                sites=job.output_sites(name),
+                parts=parts,
+            )
+            save_dataset(connection, dataset)

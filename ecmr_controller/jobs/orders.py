@@ -3,8 +3,9 @@
 from collections.abc import Callable, Container, Iterator
 
 from ecmr.links import Peer
+from ecmr.plan import Exchange
 from ecmr.protocol import Command, command_key, shipment_folder
-from ecmr_controller.plans.model import Decide, Job
+from ecmr_controller.plans.model import Decide, Job, Step
 
 
 def commands_for(
@@ -18,6 +19,7 @@ def commands_for(
             continue
         assert not isinstance(step.action, Decide)
         inputs = [job.steps[name] for name in step.inputs]
+        folder = shipment_folder(job.id, _channel(step) or step.id)
         yield Command(
             job=job.id,
             step=step.id,
@@ -26,11 +28,21 @@ def commands_for(
             after=[earlier.id for earlier in inputs if earlier.site == site],
             incoming=[
                 # A site cannot speak for another, whatever its report said.
-                shipment.model_copy(update={"step": earlier.id, "source": earlier.site})
+                shipment.model_copy(
+                    update={
+                        "step": earlier.id,
+                        "source": earlier.site,
+                        "channel": _channel(earlier),
+                    }
+                )
                 for earlier in inputs
                 if earlier.result
                 for shipment in earlier.result.shipments
                 if shipment.target == site
             ],
-            peers={name: peer(name, shipment_folder(job.id, step.id)) for name in step.targets},
+            peers={name: peer(name, folder) for name in step.targets},
         )
+
+
+def _channel(step: Step) -> str | None:
+    return step.action.channel if isinstance(step.action, Exchange) else None

@@ -6,28 +6,33 @@ from collections.abc import Callable, Mapping
 from ecmr import api, plan
 from ecmr.api import JobState
 from ecmr.protocol import Progress
-from ecmr.results import Shipment
+from ecmr.results import Partials, Shipment
 from ecmr_controller.plans.forecast import site_inputs
-from ecmr_controller.plans.model import Job, Situation, Step
+from ecmr_controller.plans.model import Job, Step, counters_of, results
 from ecmr_controller.plans.placement import splits_of
+from ecmr_controller.plans.situation import Situation
 from ecmr_controller.plans.splits import size_of
 from ecmr_controller.plans.topology import egress_price
 from ecmr_controller.tokens import moment
 
 _ACTIVITIES = {
     "prepare": "prepare",
+    "list": "prepare",
     "send-splits": "balance",
     "map": "map",
     "combine": "combine",
+    "survey": "combine",
     "announce": "keys",
     "match": "keys",
     "reply": "keys",
     "route": "extract",
     "exchange": "exchange",
+    "land": "extract",
     "reduce": "reduce",
     "deliver": "delivery",
     "collect": "delivery",
     "publish": "commit",
+    "discard": "clean",
     "retire": "commit",
     "clean": "clean",
 }
@@ -45,17 +50,18 @@ def status(
     sites = [_site_progress(job, name, by_site[name], progress, is_away) for name in running]
     reasons = [f"site {site.site}: {site.note}" for site in sites if site.note]
     if job.state == JobState.QUEUED:
-        reasons = ["other jobs fill its sites"]
+        reasons = ["its sites are full or draining"]
     return api.JobStatus(
         id=job.id,
-        name=job.spec.name,
+        name=job.settings.name,
         submitter=job.submitter,
         state=job.state,
-        outputs=[job.spec.output_path],
+        outputs=list(job.program.outputs),
         submitted_at=moment(job.submitted_at),
         finished_at=moment(job.finished_at) if job.finished_at else None,
         waiting_for="; ".join(reasons),
         failure=job.failure,
+        resumable_until=moment(job.kept_until) if job.kept_until else None,
         sites=sites,
     )
 
@@ -77,17 +83,12 @@ def report(job: Job, now: float) -> api.Report:
     for step, shipment in _shipments(job):
         by_activity[_ACTIVITIES[step.action.kind]] += shipment.sent_bytes
         by_link[shipment.source, shipment.target] += shipment.sent_bytes
-    counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    results = [(step, step.result) for step in job.steps.values() if step.result]
-    for _, result in results:
-        for group, values in result.counters.items():
-            counters[group].update(values)
     profiles = job.world.profiles if job.world else {}
     return api.Report(
         id=job.id,
-        name=job.spec.name,
+        name=job.settings.name,
         state=job.state,
-        strategy=job.spec.strategy,
+        strategy=job.settings.strategy,
         makespan_s=(job.committed_at or job.finished_at or now) - job.submitted_at,
         wan_bytes=api.WanBytes(
             total=by_activity.total(),
@@ -100,14 +101,16 @@ def report(job: Job, now: float) -> api.Report:
         links=[
             api.Flow(source=a, target=b, bytes=size) for (a, b), size in sorted(by_link.items())
         ],
-        input_bytes_read=sum(result.input_bytes for result in job.results_of(plan.Map)),
+        input_bytes_read=sum(result.input_bytes for result in results(job.steps_of(plan.Map))),
         inputs=site_inputs(job),
-        counters={group: dict(values) for group, values in counters.items()},
-        withheld_by=sorted({str(step.site) for step, result in results if result.withheld}),
-        timeline=_timeline(job),
+        counters=counters_of(job.steps.values()),
+        withheld_by=sorted(
+            {str(step.site) for step in job.steps.values() if step.result and step.result.withheld}
+        ),
+        timeline=_timeline(job, now),
         predicted=job.prediction,
         decisions=job.decisions,
-        auto_would_save_bytes=_auto_would_save(job, by_activity["exchange"]),
+        auto_would_save_bytes=_auto_would_save(job),
         failure=job.failure,
     )
 
@@ -127,7 +130,7 @@ def _site_progress(
     told = {step.id: progress[step.id] for step in issued if step.id in progress}
     total = done = 0.0
     for step in (step for step in steps if isinstance(step.action, plan.Map)):
-        total += (size := size_of(splits_of(Situation(job), step)) + 1)
+        total += (size := size_of(splits_of(job, step)) + 1)
         done += size * (step.status == "done" or (told[step.id].fraction if step.id in told else 0))
     notes = [entry.note for entry in told.values() if entry.note]
     activities = dict.fromkeys(_ACTIVITIES[step.action.kind] for step in issued)
@@ -139,14 +142,18 @@ def _site_progress(
     )
 
 
-def _timeline(job: Job) -> list[api.Activity]:
+def _timeline(job: Job, now: float) -> list[api.Activity]:
     """Sites give only durations, so that their clocks do not matter."""
     stretches = defaultdict(list)
     for step in job.steps.values():
-        if step.site and step.result:
-            end = step.finished_at - job.submitted_at
-            key = step.site, _ACTIVITIES[step.action.kind]
-            stretches[key].append((max(end - step.result.seconds, 0), end))
+        if step.status == "issued":
+            start, end = step.issued_at, now
+        elif step.result:
+            start, end = step.finished_at - step.result.seconds, step.finished_at
+        else:
+            continue
+        span = max(start - job.submitted_at, 0), end - job.submitted_at
+        stretches[str(step.site), _ACTIVITIES[step.action.kind]].append(span)
     timeline = []
     for (site, activity), spans in stretches.items():
         merged: list[tuple[float, float]] = []
@@ -162,15 +169,19 @@ def _timeline(job: Job) -> list[api.Activity]:
     return sorted(timeline, key=lambda entry: (entry.site, entry.start_s))
 
 
-def _auto_would_save(job: Job, exchanged: int) -> int | None:
-    if job.spec.reducers in ("auto", 0) or not job.world or job.state != JobState.SUCCEEDED:
+def _auto_would_save(job: Job) -> int | None:
+    places = {step.place for step in job.steps_of(plan.Route) if step.place}
+    situations = [Situation.of_shuffle(job, place) for place in places]
+    if not (numbered := [one for one in situations if one.spec.reducers != "auto"]):
         return None
-    lesson = job.world.lesson
-    partials = [result.partials for result in job.results_of(plan.Combine) if result.partials]
-    shared_share = lesson.shared_share_of(sum(entry.bytes for entry in partials)) or 0
+    return sum(map(_saving, numbered))
+
+
+def _saving(situation: Situation) -> int:
+    lesson = situation.lesson
+    partials = Partials.total([r.partials for r in situation.results_of(plan.Survey) if r.partials])
+    shipments = (one for r in situation.results_of(plan.Exchange) for one in r.shipments)
     # A byte for each key, and the shared records if an `auto` run has shown their share.
-    needed = sum(
-        entry.keys + shared_share * lesson.moved_share * entry.bytes / entry.compression_ratio
-        for entry in partials
-    )
-    return max(round(exchanged - needed), 0)
+    moving = (lesson.shared_share_of(partials.bytes) or 0) * lesson.moved_share * partials.bytes
+    needed = partials.keys + moving / partials.compression_ratio
+    return max(round(sum(one.sent_bytes for one in shipments) - needed), 0)

@@ -7,17 +7,17 @@ import numpy as np
 
 from ecmr.api import Flow, Forecast, Prediction, Refusal, SiteInput
 from ecmr.errors import BadRequestError
-from ecmr.plan import Combine
+from ecmr.plan import Prepare, Survey
 from ecmr.spec import JobSpec, Strategy
 from ecmr_controller.planning.balance import Balance
 from ecmr_controller.planning.network import Budget, Floats, transfer_seconds
 from ecmr_controller.plans import placement, topology
-from ecmr_controller.plans.model import Job, Situation
+from ecmr_controller.plans.model import Job, results
 from ecmr_controller.plans.placement import SplitsBySite
 from ecmr_controller.plans.rates import map_rates
 from ecmr_controller.plans.shuffles import choose_shuffle, delivery_volumes
-from ecmr_controller.plans.splits import size_of
-from ecmr_controller.plans.strategies import Choices, choices_for
+from ecmr_controller.plans.situation import Situation, first_round
+from ecmr_controller.plans.splits import cut_splits, size_of
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,18 @@ def way_of_running(spec: JobSpec) -> str:
 
 
 def outlook(situation: Situation, splits: SplitsBySite, now: float) -> Outlook:
-    choices, names = choices_for(situation.spec), situation.names
+    names = situation.names
     network, holders = topology.physical_network(situation), placement.holders_of(splits)
-    if choices.balancing != "centralize":
-        check = topology.possible_owners if situation.spec.reducers else topology.may_keep_output
+    if situation.choices.balancing != "centralize":
+        check = topology.possible_owners if _exchanges(situation) else topology.may_keep_output
         check(situation, holders)
     sizes = np.array([size_of(own) for own in splits], float)
-    reserve = exchange_reserve(situation, choices, sizes)
-    problem = placement.map_problem(situation, choices, splits, reserve, now)
-    balance = placement.place(situation, choices, problem)
+    reserve = exchange_reserve(situation, sizes)
+    problem = placement.map_problem(situation, splits, reserve, now)
+    balance = placement.place(situation, problem)
     moved = placement.moved_bytes(balance)
     mapped = sizes - moved.sum(axis=1) + moved.sum(axis=0)
-    exchange, exchange_s, volumes = _after_mapping(situation, choices, mapped)
+    exchange, exchange_s, volumes = _after_mapping(situation, mapped)
 
     map_limits = balance.map_phase_s >= exchange_s
     bottleneck = balance.bottleneck.describe(names)
@@ -52,7 +52,7 @@ def outlook(situation: Situation, splits: SplitsBySite, now: float) -> Outlook:
         bottleneck = _exchange_bottleneck(situation, volumes, exchange_s)
     volumes = volumes + moved / problem.compression_ratio
     modelled_s = balance.map_phase_s + exchange_s
-    unexplained_s = situation.world.lesson.unexplained_s.get(way_of_running(situation.spec), 0)
+    unexplained_s = situation.lesson.unexplained_s.get(way_of_running(situation.spec), 0)
     prediction = Prediction(
         strategy=situation.spec.strategy,
         makespan_s=now - situation.job.submitted_at + max(modelled_s + unexplained_s, 0),
@@ -70,34 +70,62 @@ def outlook(situation: Situation, splits: SplitsBySite, now: float) -> Outlook:
     return Outlook(balance, prediction, modelled_s)
 
 
-def exchange_reserve(situation: Situation, choices: Choices, sizes: Floats) -> Budget:
+def exchange_reserve(situation: Situation, sizes: Floats) -> Budget:
     """What balancing must leave of a budget. A new job's needs are unknown, so it leaves all."""
-    if not situation.spec.has_budget or choices.balancing == "centralize":
+    if not situation.spec.has_budget or situation.choices.balancing == "centralize":
         return Budget(0, 0)
-    if not situation.world.lesson.sites:
+    if not situation.lesson.sites:
         return Budget(2.0**62, 2.0**62)
-    _, _, volumes = _after_mapping(situation, choices, sizes)
+    _, _, volumes = _after_mapping(situation, sizes)
     margin = 1.25
     return Budget(
         margin * volumes.sum(), margin * topology.physical_network(situation).cost(volumes)
     )
 
 
-def forecast(situation: Situation, splits: SplitsBySite, now: float) -> Forecast:
+def opening_situations(job: Job) -> list[Situation]:
+    """Of the scans that start with the job. Later ones read input whose size is not known yet."""
+    places = [first_round(job, name) for name, one in job.program.jobs.items() if not one.needs]
+    return [
+        Situation.of_scan(job, place.at(scan.name))
+        for place in places
+        for scan in job.program.stage(place).scans
+    ]
+
+
+def added(first: Prediction | None, second: Prediction, opening_s: float) -> Prediction:
+    """Scans share their sites, so their times add up; `opening_s` is in both."""
+    if not first:
+        return second
+    sums = {
+        name: getattr(first, name) + getattr(second, name)
+        for name in ("makespan_s", "wan_bytes", "cost", "map_phase_s", "moves")
+    }
+    sums["makespan_s"] -= opening_s
+    longer = max(first, second, key=lambda one: one.makespan_s)
+    return longer.model_copy(update=sums | {"learned": first.learned and second.learned})
+
+
+def forecast(job: Job, now: float) -> Forecast:
     """Every strategy's outlook. Only the job's own may raise."""
-    predictions, refusals = [], []
+    situations = [(one, cut_splits(one)) for one in opening_situations(job)]
+    predictions: list[Prediction] = []
+    refusals = []
     for strategy in Strategy:
-        spec = situation.spec.model_copy(update={"strategy": strategy})
-        variant = Situation(situation.job.model_copy(update={"spec": spec}))
+        total = None
         try:
-            predictions.append(outlook(variant, splits, now).prediction)
+            for situation, splits in situations:
+                own = outlook(situation.with_spec(strategy=strategy), splits, now).prediction
+                total = added(total, own, now - job.submitted_at)
         except BadRequestError as error:
-            if strategy == situation.spec.strategy:
+            if strategy == job.settings.strategy:
                 raise
             refusals.append(Refusal(strategy=strategy, reason=str(error)))
+        else:
+            predictions += filter(None, [total])
     return Forecast(
-        strategy=situation.spec.strategy,
-        inputs=site_inputs(situation.job),
+        strategy=job.settings.strategy,
+        inputs=site_inputs(job),
         predictions=predictions,
         refusals=refusals,
     )
@@ -105,37 +133,42 @@ def forecast(situation: Situation, splits: SplitsBySite, now: float) -> Forecast
 
 def site_inputs(job: Job) -> list[SiteInput]:
     inputs = []
-    for name in job.sites:
-        step = job.steps.get(f"prepare.{name}")
-        if step and step.result and (listing := step.result.listing):
-            combined = job.results_of(Combine, site=name)
-            inputs.append(
-                SiteInput(
-                    site=name,
-                    files=len(listing.files),
-                    bytes=sum(file.size for file in listing.files),
-                    keys=sum(result.partials.keys for result in combined if result.partials),
-                )
+    for step in job.steps_of(Prepare):
+        listings = [listing for result in results([step]) for listing in result.listings.values()]
+        files = [file for listing in listings for file in listing.files]
+        surveys = results(job.steps_of(Survey, site=step.site))
+        inputs.append(
+            SiteInput(
+                site=str(step.site),
+                files=len(files),
+                bytes=sum(file.size for file in files),
+                keys=sum(result.partials.keys for result in surveys if result.partials),
             )
+        )
     return inputs
 
 
-def _after_mapping(
-    situation: Situation, choices: Choices, mapped: Floats
-) -> tuple[str, float, Floats]:
-    lesson = situation.world.lesson
+def _exchanges(situation: Situation) -> bool:
+    return not (situation.shuffle.in_place or situation.shuffle.join)
+
+
+def _after_mapping(situation: Situation, mapped: Floats) -> tuple[str, float, Floats]:
+    lesson = situation.lesson
     if not lesson.sites and situation.spec.has_budget:
         # Guessed sizes are no reason to refuse a job; its real ones will be checked.
-        spec = situation.spec.model_copy(update={"max_wan_bytes": None, "max_cost": None})
-        situation = Situation(situation.job.model_copy(update={"spec": spec}))
+        situation = situation.with_spec(max_wan_bytes=None, max_cost=None)
     partials = placement.predicted_partials(situation, mapped)
-    if situation.spec.reducers:
-        shuffle = choose_shuffle(situation, choices, partials)
+    if _exchanges(situation):
+        shuffle = choose_shuffle(situation, partials)
         return shuffle.description, shuffle.seconds, shuffle.volumes
-    ratio = lesson.compression_ratio if choices.compress else 1
+    ratio = lesson.compression_ratio if situation.choices.compress else 1
     volumes = delivery_volumes(situation, np.array([entry.bytes for entry in partials]) / ratio)
     seconds = transfer_seconds(volumes, topology.physical_network(situation)).max()
-    return "none: the job is map-only", float(seconds), volumes
+    return (
+        "planned once the sizes are known" if situation.shuffle.join else "none",
+        float(seconds),
+        volumes,
+    )
 
 
 def _exchange_bottleneck(situation: Situation, volumes: Floats, seconds: float) -> str:

@@ -13,12 +13,12 @@ from ecmr.plan import Combine, Map, SendSplits, SiteAction, Split
 from ecmr_controller.planning.balance import Balance, MapProblem, Move
 from ecmr_controller.planning.network import transfer_seconds
 from ecmr_controller.plans import placement, topology
-from ecmr_controller.plans.forecast import exchange_reserve, outlook
-from ecmr_controller.plans.model import Amendment, Situation, Step, decision, ids
+from ecmr_controller.plans.forecast import added, exchange_reserve, outlook
+from ecmr_controller.plans.model import Amendment, Step, decision, ids, site_step
 from ecmr_controller.plans.placement import SplitsBySite
 from ecmr_controller.plans.rates import map_rates
-from ecmr_controller.plans.splits import batches, size_of
-from ecmr_controller.plans.strategies import Choices, choices_for
+from ecmr_controller.plans.situation import Situation
+from ecmr_controller.plans.splits import batches, cut_splits, size_of
 
 REVISE_EVERY_S = 1.0
 # A revision must beat the present plan by this share of the time left.
@@ -29,18 +29,20 @@ WAVES_WORTH_SAMPLING = 6
 SENDER_CPU_WEIGHT = 6
 
 
-def first_map_steps(situation: Situation, splits: SplitsBySite, now: float) -> Amendment:
+def first_map_steps(situation: Situation, now: float) -> Amendment:
     """A new job starts unbalanced; its first splits then give the rates to balance by."""
-    choices, expected = choices_for(situation.spec), outlook(situation, splits, now)
+    job, splits = situation.job, cut_splits(situation)
+    expected = outlook(situation, splits, now)
     rates_known = map_rates(situation).known[placement.holders_of(splits)].all()
-    settled = rates_known or choices.balancing in ("none", "centralize")
+    settled = rates_known or situation.choices.balancing in ("none", "centralize")
     moves = expected.balance.moves if settled else []
-    amendment = _Builder(situation, choices).build(splits, moves, sample=not settled)
-    amendment.update |= {
-        "prediction": expected.prediction,
-        "placed_at": now,
-        "balanced_at": now if settled else None,
-    }
+    amendment = _Builder(situation).build(splits, moves, sample=not settled)
+    amendment.update["tasks_made"] = job.tasks_made + sum(map(len, splits))
+    if job.placed_at in (None, now):
+        prediction = added(job.prediction, expected.prediction, now - job.submitted_at)
+        amendment.update |= {"prediction": prediction, "placed_at": now}
+    if settled:
+        amendment.update |= _balanced(situation, now)
     if moves:
         amendment.decisions.append(f"balance: {_describe(situation, moves)}")
     return amendment
@@ -48,12 +50,11 @@ def first_map_steps(situation: Situation, splits: SplitsBySite, now: float) -> A
 
 def revise(situation: Situation, now: float) -> Amendment | None:
     """Places anew the splits that no engine and no link has been given yet."""
-    job, choices = situation.job, choices_for(situation.spec)
-    if job.balanced_at is not None and not (
-        choices.replan and now - job.balanced_at >= REVISE_EVERY_S
-    ):
+    job = situation.job
+    last = job.balanced_at.get(situation.scan_place.step_id())
+    if last is not None and not (situation.choices.replan and now - last >= REVISE_EVERY_S):
         return None
-    waiting = [step for step in job.steps_of(Map, SendSplits) if step.is_withdrawable]
+    waiting = [step for step in situation.steps_of(Map, SendSplits) if step.is_withdrawable]
     movable: list[list[Split]] = [[] for _ in situation.names]
     for step in waiting:
         assert isinstance(step.action, Map | SendSplits)
@@ -64,20 +65,24 @@ def revise(situation: Situation, now: float) -> Amendment | None:
     if not holders.any() or not (known[holders].all() or (known & holders & batch).any()):
         return None
     sizes = np.array([sum(f.size for f in listing.files) for listing in situation.listings], float)
-    unchanged = Amendment(update={"balanced_at": now})
+    unchanged = Amendment(update=_balanced(situation, now))
     try:
-        reserve = exchange_reserve(situation, choices, sizes)
+        reserve = exchange_reserve(situation, sizes)
     except BadRequestError:
         return unchanged
-    problem = placement.map_problem(situation, choices, movable, reserve, now)
-    plan = placement.place(situation, choices, problem)
+    problem = placement.map_problem(situation, movable, reserve, now)
+    plan = placement.place(situation, problem)
     if not _is_better(situation, problem, plan, waiting):
         return unchanged
-    amendment = _Builder(situation, choices).build(movable, plan.moves, sample=False)
-    amendment.update["balanced_at"] = now
+    amendment = _Builder(situation).build(movable, plan.moves, sample=False)
+    amendment.update |= _balanced(situation, now)
     elapsed = now - job.submitted_at
     amendment.decisions.append(f"balance at {elapsed:.1f} s: {_describe(situation, plan.moves)}")
     return amendment
+
+
+def _balanced(situation: Situation, now: float) -> dict[str, object]:
+    return {"balanced_at": situation.job.balanced_at | {situation.scan_place.step_id(): now}}
 
 
 def _is_better(
@@ -109,11 +114,15 @@ def _describe(situation: Situation, moves: Sequence[Move]) -> str:
 class _Builder:
     """Replaces all waiting steps of the map phase."""
 
-    def __init__(self, situation: Situation, choices: Choices) -> None:
-        self.situation, self.choices, self.job = situation, choices, situation.job
+    def __init__(self, situation: Situation) -> None:
+        self.situation, self.choices, self.place = (
+            situation,
+            situation.choices,
+            situation.scan_place,
+        )
         self.profiles = situation.world.profiles
-        self.numbers = count(self.job.steps_made)
-        steps = self.job.steps_of(SendSplits, Map, Combine)
+        self.numbers = count(situation.job.steps_made)
+        steps = situation.steps_of(SendSplits, Map, Combine)
         self.kept = [step for step in steps if not step.is_withdrawable]
         self.withdrawn = {step.id for step in steps if step.is_withdrawable}
         self.added: list[Step] = []
@@ -129,18 +138,17 @@ class _Builder:
         for site, name in enumerate(names):
             own = [s for index, s in enumerate(splits[site]) if (site, index) not in leaving]
             self._map(name, sorted(own, key=lambda split: -split.length), arriving[name], sample)
-        if self.job.spec.reducers:
+        if self.situation.spec.reducers:
             self._combine()
         last = [step for step in self.kept + self.added if not isinstance(step.action, SendSplits)]
         return Amendment(
-            steps=[*self.added, decision("exchange", last)],
+            steps=[*self.added, decision("mapped", self.place, ids(last))],
             withdrawn=self.withdrawn,
             update={"steps_made": next(self.numbers)},
         )
 
     def _add(self, site: str, action: SiteAction, **fields: Any) -> None:
-        name = f"{action.kind}.{site}.{next(self.numbers)}"
-        self.added.append(Step(id=name, site=site, action=action, **fields))
+        self.added.append(site_step(site, action, next(self.numbers), **fields))
 
     def _untaken(self, action: type) -> list[Step]:
         steps = self.kept + self.added
@@ -159,9 +167,11 @@ class _Builder:
                 rate, ratio, SENDER_CPU_WEIGHT / self.profiles[source].slots
             )
         for batch in batches(splits, self.profiles[target].slots):
-            action = SendSplits(target=target, splits=batch, zstd_level=level)
+            action = SendSplits(place=self.place, target=target, splits=batch, zstd_level=level)
             # Two at once, so that the link stays full while a step is reported and issued.
-            self._add(source, action, targets=[target], lane=f"send to {target}", window=2)
+            self._add(
+                source, action, targets=[target], lane=self.place.step_id("to", target), window=2
+            )
 
     def _map(self, site: str, own: list[Split], sends: list[Step], sample: bool) -> None:
         profile = self.profiles[site]
@@ -170,10 +180,15 @@ class _Builder:
         def add(splits: list[Split], inputs: Sequence[Step] = ()) -> None:
             self._add(
                 site,
-                Map(splits=splits, combine_each=not self.choices.combine_at_site),
+                Map(
+                    place=self.place,
+                    env=self.situation.env,
+                    splits=splits,
+                    combine_each=not self.choices.combine_at_site,
+                ),
                 inputs=ids(inputs),
                 after=ids(sends) if receive_first else [],
-                lane="map",
+                lane=self.place.step_id("map"),
                 window=1 if profile.batch else profile.slots + 1,
             )
 
@@ -198,4 +213,9 @@ class _Builder:
         for step in self._untaken(Map):
             by_site[str(step.site)].append(step)
         for site, maps in by_site.items():
-            self._add(site, Combine(merge=self.choices.combine_at_site), inputs=ids(maps))
+            merge = self.choices.combine_at_site
+            self._add(
+                site,
+                Combine(place=self.place, env=self.situation.env, merge=merge),
+                inputs=ids(maps),
+            )

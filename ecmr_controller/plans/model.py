@@ -1,22 +1,37 @@
 """A job and its plan as plain data: a DAG of steps that grows as decisions are taken."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import Field
 
 from ecmr.api import Forecast, JobState, Prediction
-from ecmr.model import Model
-from ecmr.plan import KeyFinding, SiteAction
+from ecmr.model import Counters, Model
+from ecmr.plan import KeyFinding, Placed, SiteAction
+from ecmr.program import Place, Program
 from ecmr.protocol import Profile
-from ecmr.results import Failure, Listing, StepResult
-from ecmr.spec import JobSpec
+from ecmr.results import Failure, StepResult
+from ecmr.spec import RunSettings
 
 MAX_BLIND_RUNS = 8
 
-Question = Literal["placement", "exchange", "owners", "commit", "finish"]
+Question = Literal[
+    "start",
+    "begin",
+    "placement",
+    "mapped",
+    "survey",
+    "exchange",
+    "owners",
+    "reduced",
+    "round",
+    "done",
+    "commit",
+    "finish",
+]
+"""In their order. `mapped`, `reduced` and `done` only mark a point that others wait for."""
 Samples = list[tuple[float, float]]
 """Bytes and seconds, of recent runs."""
 
@@ -69,10 +84,11 @@ class World(Model):
 
     profiles: dict[str, Profile]
     links: Links = Links()
-    lesson: Lesson = Lesson()
+    lessons: dict[str, Lesson] = Field(default_factory=dict)
+    """By `Situation.signature`."""
 
 
-class Decide(Model):
+class Decide(Placed):
     """A step that the controller takes itself, by adding the steps that follow."""
 
     kind: Literal["decide"] = "decide"
@@ -100,28 +116,44 @@ class Step(Model):
     result: StepResult | None = None
 
     @property
+    def place(self) -> Place | None:
+        return self.action.place if isinstance(self.action, Placed) else None
+
+    @property
     def is_withdrawable(self) -> bool:
         """No site has heard of it."""
         return self.status == "waiting" and self.attempt == 1
 
 
+class Replaced(Model):
+    """The dataset that an output overwrites."""
+
+    job: str
+    sites: list[str]
+
+
 class Job(Model):
     id: str
-    spec: JobSpec
+    request_digest: str = ""
+    program: Program
     submitter: str
     sites: list[str]
-    replaces: str | None = None
-    replaced_sites: list[str] = Field(default_factory=list)
+    replaces: dict[str, Replaced] = Field(default_factory=dict)
     dry_run: bool = False
     state: JobState = JobState.QUEUED
     failure: Failure | None = None
+    kept_until: float | None = None
+    """Of a failed job whose sites still hold its finished work."""
     world: World | None = None
     submitted_at: float
     placed_at: float | None = None
-    balanced_at: float | None = None
     committed_at: float | None = None
     finished_at: float | None = None
+    balanced_at: dict[str, float] = Field(default_factory=dict)
+    """By scan, once its sites' rates were known."""
+    resumed: int = 0
     steps_made: int = 0
+    tasks_made: int = 0
     spent_bytes: int = 0
     spent_cost: float = 0
     """Both are kept only for a job with a budget."""
@@ -130,6 +162,22 @@ class Job(Model):
     decisions: list[str] = Field(default_factory=list)
     steps: dict[str, Step] = Field(default_factory=dict)
 
+    @property
+    def settings(self) -> RunSettings:
+        return self.program.settings
+
+    @property
+    def input_sites(self) -> list[str]:
+        """Where a path that names no site must exist."""
+        return self.settings.sites or self.sites
+
+    @property
+    def all_sites(self) -> set[str]:
+        return {*self.sites, *(site for old in self.replaces.values() for site in old.sites)}
+
+    def output_sites(self, dataset: str) -> list[str]:
+        return [site] if (site := self.program.outputs[dataset]) else self.sites
+
     def steps_of(self, *actions: type, site: str | None = None) -> list[Step]:
         return [
             step
@@ -137,45 +185,8 @@ class Job(Model):
             if isinstance(step.action, actions) and site in (None, step.site)
         ]
 
-    def results_of(self, *actions: type, site: str | None = None) -> list[StepResult]:
-        steps = self.steps_of(*actions, site=site)
-        return [step.result for step in steps if step.result and not step.result.failure]
-
-    @property
-    def output_sites(self) -> list[str]:
-        return [self.spec.output_site] if self.spec.output_site else self.sites
-
     def with_steps(self, steps: Iterable[Step]) -> "Job":
         return self.model_copy(update={"steps": self.steps | {step.id: step for step in steps}})
-
-
-@dataclass(frozen=True)
-class Situation:
-    """A job whose sites have listed their input. Sites are numbered as in `names`."""
-
-    job: Job
-
-    @property
-    def spec(self) -> JobSpec:
-        return self.job.spec
-
-    @property
-    def names(self) -> list[str]:
-        return self.job.sites
-
-    @property
-    def world(self) -> World:
-        assert self.job.world
-        return self.job.world
-
-    @cached_property
-    def profiles(self) -> list[Profile]:
-        return [self.world.profiles[name] for name in self.names]
-
-    @cached_property
-    def listings(self) -> list[Listing]:
-        results = (self.job.steps[f"prepare.{name}"].result for name in self.names)
-        return [result.listing for result in results if result and result.listing]
 
 
 @dataclass
@@ -189,13 +200,32 @@ class Amendment:
 
 
 def decision(
-    question: Question,
-    after: Iterable[Step],
-    finding: KeyFinding | None = None,
+    question: Question, place: Place, after: Iterable[str], finding: KeyFinding | None = None
 ) -> Step:
-    action = Decide(question=question, finding=finding)
-    return Step(id=f"decide.{question}", site=None, action=action, after=ids(after))
+    action = Decide(question=question, place=place, finding=finding)
+    return Step(id=decision_id(question, place), site=None, action=action, after=list(after))
+
+
+def decision_id(question: Question, place: Place) -> str:
+    return place.step_id("decide", question)
+
+
+def site_step(site: str, action: SiteAction, *words: object, **fields: Any) -> Step:
+    place = action.place if isinstance(action, Placed) else Place()
+    return Step(id=place.step_id(action.kind, site, *words), site=site, action=action, **fields)
 
 
 def ids(steps: Iterable[Step]) -> list[str]:
     return [step.id for step in steps]
+
+
+def results(steps: Iterable[Step]) -> list[StepResult]:
+    return [step.result for step in steps if step.result and not step.result.failure]
+
+
+def counters_of(steps: Iterable[Step]) -> Counters:
+    totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for result in results(steps):
+        for group, values in result.counters.items():
+            totals[group].update(values)
+    return {group: dict(values) for group, values in totals.items()}

@@ -12,10 +12,10 @@ from ecmr_controller.planning.balance import Balance, MapProblem, balance, centr
 from ecmr_controller.planning.network import Budget, Flags, Floats, Network, transfer_seconds
 from ecmr_controller.planning.paper import balance_by_algorithm_1, balance_by_equation_1
 from ecmr_controller.plans import topology
-from ecmr_controller.plans.model import Situation, Step
+from ecmr_controller.plans.model import Job, Step
 from ecmr_controller.plans.rates import combine_slopes, map_rates
+from ecmr_controller.plans.situation import Situation
 from ecmr_controller.plans.splits import size_of
-from ecmr_controller.plans.strategies import Choices
 
 NOISE_SHARE, NOISE_S = 0.03, 0.3
 # Of the keys in a moved split's output, the share that was at one site and is now at two.
@@ -30,14 +30,14 @@ def holders_of(splits: SplitsBySite) -> Flags:
     return np.array([len(own) > 0 for own in splits])
 
 
-def splits_of(situation: Situation, step: Step) -> list[Split]:
+def splits_of(job: Job, step: Step) -> list[Split]:
     """Those that a map step runs, wherever they come from, or that a send step moves."""
-    actions = [step.action, *(situation.job.steps[name].action for name in step.inputs)]
+    actions = [step.action, *(job.steps[name].action for name in step.inputs)]
     return [s for action in actions if isinstance(action, Map | SendSplits) for s in action.splits]
 
 
 def predicted_partials(situation: Situation, mapped: Floats) -> list[Partials]:
-    lesson, reducers = situation.world.lesson, situation.spec.reducers
+    lesson, reducers = situation.lesson, situation.spec.reducers
     predicted = []
     for name, size in zip(situation.names, mapped, strict=True):
         own = lesson.sites[name].partial_ratio if name in lesson.sites else None
@@ -58,12 +58,12 @@ def predicted_partials(situation: Situation, mapped: Floats) -> list[Partials]:
 
 
 def map_problem(
-    situation: Situation, choices: Choices, movable: SplitsBySite, reserve: Budget, now: float
+    situation: Situation, movable: SplitsBySite, reserve: Budget, now: float
 ) -> MapProblem:
     """`reserve` is what the exchange will need of the budget."""
-    rates, lesson = map_rates(situation), situation.world.lesson
+    rates, lesson = map_rates(situation), situation.lesson
     combining = combine_slopes(situation)
-    if choices.balancing == "centralize":
+    if situation.choices.balancing == "centralize":
         network = topology.network_for(situation, topology.allowed(situation, "raw"))
     else:
         network = _as_observed(situation, topology.balancing_network(situation))
@@ -75,18 +75,18 @@ def map_problem(
         busy=_busy_seconds(situation, rates.slope, combining, now),
         overlaps=np.array([not profile.batch for profile in situation.profiles]),
         network=network,
-        compression_ratio=input_compression(situation) if choices.compress else 1,
+        compression_ratio=input_compression(situation) if situation.choices.compress else 1,
         budget=Budget(
             max(left.max_bytes - reserve.max_bytes, 0), max(left.max_cost - reserve.max_cost, 0)
         ),
     )
-    if choices.balancing != "lp":
+    if situation.choices.balancing != "lp":
         return problem
     # A site with a slot for each split gains nothing by giving some away.
     slots = np.array([profile.slots for profile in situation.profiles])
     counts = np.array([len(own) for own in movable])
     one_wave = (counts > 1) & (counts <= slots) & (problem.busy == 0)
-    ratio = lesson.compression_ratio if choices.compress else 1
+    ratio = lesson.compression_ratio if situation.choices.compress else 1
     return replace(
         problem,
         network=replace(network, pair=np.where(one_wave[:, None], 0, network.pair)),
@@ -95,8 +95,8 @@ def map_problem(
     )
 
 
-def place(situation: Situation, choices: Choices, problem: MapProblem) -> Balance:
-    match choices.balancing:
+def place(situation: Situation, problem: MapProblem) -> Balance:
+    match situation.choices.balancing:
         case "none":
             return unbalanced(problem)
         case "lp":
@@ -127,7 +127,7 @@ def input_compression(situation: Situation) -> float:
 
 
 def _partial_ratio(situation: Situation) -> float:
-    lesson, results = situation.world.lesson, situation.job.results_of(Map)
+    lesson, results = situation.lesson, situation.results_of(Map)
     if situation.spec.reducers == 0:
         return 0
     if lesson.sites or not (read := sum(result.input_bytes for result in results)):
@@ -141,14 +141,14 @@ def _busy_seconds(situation: Situation, mapping: Floats, combining: Floats, now:
     """Work that can no longer move: splits that were handed out or sent, and their combining."""
     job, index = situation.job, {name: site for site, name in enumerate(situation.names)}
     busy, running, oldest = np.zeros((3, len(index)))
-    for step in job.steps_of(Map):
+    for step in situation.steps_of(Map):
         site = index[str(step.site)]
         if step.status == "waiting":
             sends = (job.steps[name] for name in step.inputs)
-            size = sum(size_of(splits_of(situation, s)) for s in sends if s.status != "waiting")
+            size = sum(size_of(splits_of(job, s)) for s in sends if s.status != "waiting")
             busy[site] += size * mapping[site]
         else:
-            size = size_of(splits_of(situation, step))
+            size = size_of(splits_of(job, step))
         busy[site] += size * combining[site]
         if step.status == "issued":
             running[site] += size * mapping[site]
@@ -160,7 +160,7 @@ def _busy_seconds(situation: Situation, mapping: Floats, combining: Floats, now:
 def _as_observed(situation: Situation, network: Network) -> Network:
     index = {name: site for site, name in enumerate(situation.names)}
     sent, seconds = np.zeros((2, *network.pair.shape))
-    recent = sorted(situation.job.steps_of(SendSplits), key=lambda step: -step.finished_at)
+    recent = sorted(situation.steps_of(SendSplits), key=lambda step: -step.finished_at)
     for shipment in (s for step in recent if step.result for s in step.result.shipments):
         pair = index[shipment.source], index[shipment.target]
         if seconds[pair] < 2 * SLOW_PAIR_S:

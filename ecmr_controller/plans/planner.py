@@ -1,89 +1,140 @@
 """The planner's answer to each decision in a job's plan."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from ecmr import plan
 from ecmr.api import DatasetPart, JobState
+from ecmr.errors import BadRequestError
+from ecmr.program import Place
+from ecmr_controller.plans import reduce_steps, rounds
 from ecmr_controller.plans.forecast import forecast
 from ecmr_controller.plans.map_steps import first_map_steps
-from ecmr_controller.plans.model import Amendment, Decide, Job, Situation, Step, decision, ids
-from ecmr_controller.plans.reduce_steps import exchange_steps, owner_steps
-from ecmr_controller.plans.splits import cut_splits
+from ecmr_controller.plans.model import (
+    Amendment,
+    Decide,
+    Job,
+    Step,
+    decision,
+    decision_id,
+    ids,
+    results,
+    site_step,
+)
+from ecmr_controller.plans.situation import Situation, first_round, last_round
+from ecmr_controller.plans.splits import cut_splits, paths_at
 
 
 def opening_steps(job: Job) -> list[Step]:
-    takes_input = job.spec.sites or job.sites
     steps = [
-        Step(
-            id=f"prepare.{site}",
-            site=site,
-            action=plan.Prepare(
-                spec=job.spec,
+        site_step(
+            site,
+            plan.Prepare(
+                program=job.program,
                 submitter=job.submitter,
-                inputs=job.spec.input_at(site) if site in takes_input else [],
-                holds_output=site in job.output_sites,
-                replaces=job.replaces,
+                inputs={
+                    name: _share_of(job, site, scan.blank_tasks) or paths_at(job, scan, site)
+                    for name, scan in job.program.outside_scans.items()
+                },
+                outputs={
+                    dataset: job.replaces[dataset].job if dataset in job.replaces else None
+                    for dataset in job.program.outputs
+                    if site in job.output_sites(dataset)
+                },
                 dry_run=job.dry_run,
             ),
         )
         for site in job.sites
     ]
-    return [*steps, decision("placement", steps)]
+    return [*steps, decision("start", Place(), ids(steps))]
 
 
 def decide(job: Job, action: Decide, now: float) -> Amendment:
-    situation = Situation(job)
+    place = action.place
     match action.question:
-        case "placement" if job.dry_run:
-            predicted = forecast(situation, cut_splits(situation), now)
-            return Amendment(update={"forecast": predicted, "state": JobState.SUCCEEDED})
+        case "start" if job.dry_run:
+            return Amendment(update={"forecast": forecast(job, now), "state": JobState.SUCCEEDED})
+        case "start":
+            return _start(job)
+        case "begin":
+            return rounds.begin_round(job, place)
         case "placement":
-            return first_map_steps(situation, cut_splits(situation), now)
+            return first_map_steps(Situation.of_scan(job, place), now)
+        case "survey":
+            situation = Situation.of_shuffle(job, place)
+            if situation.shuffle.join:
+                raise BadRequestError("joins cannot run yet")
+            makers = reduce_steps.combine_steps(situation)
+            return Amendment(reduce_steps.survey_steps(situation, makers))
         case "exchange":
-            return exchange_steps(situation)
+            return reduce_steps.exchange_steps(Situation.of_shuffle(job, place))
         case "owners":
             assert action.finding
-            return owner_steps(situation, action.finding)
+            return reduce_steps.owner_steps(Situation.of_shuffle(job, place), action.finding)
+        case "round":
+            return rounds.end_round(job, place)
         case "commit":
             return _commit(job, now)
         case "finish":
             return Amendment(update={"state": JobState.SUCCEEDED})
+        case "mapped" | "reduced" | "done":
+            return Amendment()
 
 
-def committed_parts(job: Job) -> list[DatasetPart]:
-    parts = [
-        DatasetPart(site=site, name=part.name, size=part.size)
-        for site in job.output_sites
-        for step in _part_makers(job, site)
-        if step.result
-        for part in step.result.parts
-    ]
-    return sorted(parts, key=lambda part: (len(part.name), part.name))
+def committed_parts(job: Job) -> dict[str, list[DatasetPart]]:
+    parts: dict[str, list[DatasetPart]] = {}
+    for dataset, makers in _final_makers(job):
+        found = (
+            DatasetPart(site=str(step.site), name=part.name, size=part.size)
+            for step in makers
+            for result in results([step])
+            for part in result.parts
+        )
+        parts[dataset] = sorted(found, key=lambda part: (len(part.name), part.name))
+    return parts
 
 
-def _part_makers(job: Job, site: str) -> list[Step]:
-    makers = plan.Reduce if job.spec.reducers else plan.Map
-    return job.steps_of(makers, plan.Collect, site=site)
+def _share_of(job: Job, site: str, tasks: int) -> int:
+    """Tasks without input go to the sites in proportion to their slots."""
+    assert job.world
+    slots = [job.world.profiles[name].slots * (name in job.input_sites) for name in job.sites]
+    bounds = np.rint(np.cumsum([0, *slots]) / sum(slots) * tasks)
+    return int(np.diff(bounds)[job.sites.index(site)])
+
+
+def _start(job: Job) -> Amendment:
+    steps = []
+    for name, routine in job.program.jobs.items():
+        place = first_round(job, name)
+        # A glob that matches nowhere is told now, not after the jobs before it have run.
+        for scan in routine.first.scans if routine.needs else []:
+            cut_splits(Situation.of_scan(job, place.at(scan.name)))
+        needed = [decision_id("done", Place(job=other)) for other in routine.needs]
+        steps.append(decision("begin", place, needed))
+    everything = [decision_id("done", Place(job=name)) for name in job.program.jobs]
+    return Amendment([*steps, decision("commit", Place(), everything)])
+
+
+def _final_makers(job: Job) -> Iterator[tuple[str, list[Step]]]:
+    for name in job.program.jobs:
+        place = last_round(job, name)
+        for reduction in job.program.stage(place).reductions:
+            if reduction.dataset:
+                yield reduction.dataset, rounds.part_makers(job, place, reduction, delivered=True)
 
 
 def _commit(job: Job, now: float) -> Amendment:
-    steps = [
-        Step(
-            id=f"publish.{site}",
-            site=site,
-            action=plan.Publish(),
-            inputs=ids(_part_makers(job, site)),
-        )
-        for site in job.output_sites
-    ]
-    if job.replaces:
-        retire = plan.Retire(
-            dataset=job.spec.output_path, job=job.replaces, submitter=job.submitter
-        )
-        steps += [
-            Step(id=f"retire.{site}", site=site, action=retire)
-            for site in job.replaced_sites
-            if site not in job.output_sites
-        ]
+    steps = []
+    for index, (dataset, makers) in enumerate(_final_makers(job)):
+        sites = job.output_sites(dataset)
+        for site in sites:
+            own = ids(step for step in makers if step.site == site)
+            steps.append(site_step(site, plan.Publish(dataset=dataset), index, inputs=own))
+        if old := job.replaces.get(dataset):
+            retire = plan.Retire(dataset=dataset, job=old.job, submitter=job.submitter)
+            steps += [site_step(site, retire, index) for site in old.sites if site not in sites]
     return Amendment(
-        [*steps, decision("finish", steps)],
+        [*steps, decision("finish", Place(), ids(steps))],
         update={"state": JobState.COMMITTING, "committed_at": now},
     )

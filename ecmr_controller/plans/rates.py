@@ -7,12 +7,13 @@ from typing import Literal
 import numpy as np
 
 from ecmr.model import MIB
-from ecmr.plan import Combine, Map
+from ecmr.plan import Combine, Map, Survey
 from ecmr.protocol import Profile
 from ecmr.results import StepResult
 from ecmr_controller.planning.network import Flags, Floats
 from ecmr_controller.planning.paper import fit_time_model
-from ecmr_controller.plans.model import SiteLesson, Situation
+from ecmr_controller.plans.model import SiteLesson
+from ecmr_controller.plans.situation import Situation
 
 GUESSED_SLOT_RATE = 20 * MIB
 # The latest steps that add up to this much work stand for a site's present speed.
@@ -60,7 +61,7 @@ def reduce_rates(situation: Situation) -> Rates:
     if not rates.known.any():
         # Combining is the most alike work that a new job has done so far.
         for site, name in enumerate(situation.names):
-            results = situation.job.results_of(Combine, site=name)
+            results = situation.results_of(Combine, Survey, site=name)
             size = sum(result.partials.bytes for result in results if result.partials)
             if size > MIB and not situation.profiles[site].batch:
                 rates.slope[site] = sum(result.seconds for result in results) / size
@@ -73,7 +74,7 @@ def _learned(situation: Situation, phase: Phase) -> Rates:
     rates = Rates(np.zeros(count), np.zeros(count), np.zeros(count, bool))
     for site, (name, profile) in enumerate(zip(situation.names, situation.profiles, strict=True)):
         rates.startup[site] = prior = 0 if phase == "combine" else profile.startup_s
-        if samples := getattr(situation.world.lesson.sites.get(name, SiteLesson()), phase):
+        if samples := getattr(situation.lesson.sites.get(name, SiteLesson()), phase):
             rates.slope[site], rates.startup[site] = fit_time_model(samples, prior)
             rates.known[site] = rates.slope[site] > 0
     return rates
@@ -81,7 +82,7 @@ def _learned(situation: Situation, phase: Phase) -> Rates:
 
 def _present_slope(situation: Situation, name: str, startup: float) -> float | None:
     profile = situation.world.profiles[name]
-    steps = sorted(situation.job.steps_of(Map, site=name), key=lambda step: -step.finished_at)
+    steps = sorted(situation.steps_of(Map, site=name), key=lambda step: -step.finished_at)
     recent: list[StepResult] = []
     for result in (step.result for step in steps if step.status == "done" and step.result):
         recent.append(result)

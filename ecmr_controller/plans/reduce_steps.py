@@ -1,6 +1,6 @@
-"""The steps from partials to finished parts."""
+"""The steps of a shuffle: from its streams' partials to its reductions' parts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Literal
@@ -8,51 +8,72 @@ from typing import Literal
 import numpy as np
 
 from ecmr import plan
-from ecmr.owners import Census, OwnerRule, merge_censuses
+from ecmr.owners import Census, merge_censuses
 from ecmr.plan import ByHash, ByPartition, ByReplies, KeyFinding, Routing
+from ecmr.program import JOINED, Reduction
 from ecmr.results import Partials
 from ecmr_controller.planning.network import Floats
 from ecmr_controller.planning.owners import plan_owners, plan_owners_by_paper
 from ecmr_controller.plans import topology
-from ecmr_controller.plans.model import Amendment, Situation, Step, decision, ids
+from ecmr_controller.plans.model import Amendment, Lesson, Step, decision, ids, site_step
 from ecmr_controller.plans.shuffles import choose_shuffle, lanes_for, reduce_problem, restricted
-from ecmr_controller.plans.strategies import choices_for
+from ecmr_controller.plans.situation import Situation
 
 # Compressing partials competes with reducing local keys.
 EXCHANGE_CPU_WEIGHT = 3
 
+Scope = Literal["local", "shared", "all"]
+
 
 def real_partials(situation: Situation) -> list[Partials]:
-    results = (situation.job.results_of(plan.Combine, site=name) for name in situation.names)
+    results = (situation.results_of(plan.Survey, site=name) for name in situation.names)
     return [Partials.total([r.partials for r in own if r.partials]) for own in results]
+
+
+def combine_steps(situation: Situation) -> list[Step]:
+    """Those that made the partials of the shuffle's streams."""
+    scans = situation.stage.feeders(situation.shuffle)
+    return [step for scan in scans for step in replace(situation, scan=scan).steps_of(plan.Combine)]
+
+
+def survey_steps(situation: Situation, makers: Sequence[Step]) -> list[Step]:
+    """`makers` leave the records that are to be reduced."""
+    place = situation.shuffle_place
+    action = plan.Survey(place=place, streams=_streams(situation))
+    surveys = [
+        site_step(site, action, inputs=ids(step for step in makers if step.site == site))
+        for site in _sites_of(makers)
+    ]
+    return [*surveys, decision("exchange", place, ids(surveys))]
 
 
 def exchange_steps(situation: Situation) -> Amendment:
     """Decided once the partials' real sizes are known."""
-    job = situation.job
-    if not job.spec.reducers:
-        return Amendment(_finishing(situation, job.steps_of(plan.Map)))
     partials = real_partials(situation)
-    shuffle = choose_shuffle(situation, choices_for(job.spec), partials)
-    if isinstance(shuffle.how, KeyFinding):
-        steps = _key_finding(situation, shuffle.how)
-    else:
-        holders = [name for name, own in zip(job.sites, partials, strict=True) if own.bytes]
-        steps = _reducing(situation, shuffle.how, holders, [])
-    return Amendment(steps, decisions=[f"exchange: {shuffle.description}"])
+    holders = [name for name, own in zip(situation.names, partials, strict=True) if own.bytes]
+    if situation.shuffle.in_place:
+        lanes = lanes_for(situation, np.array([own.bytes for own in partials], float))
+        staying = {site: ByHash(shares={site: 1}, lanes=lanes) for site in holders}
+        return Amendment(_reducing(situation, staying, staying, []))
+    decisions = []
+    if not (how := _routing_of_first_round(situation)):
+        chosen = choose_shuffle(situation, partials)
+        decisions.append(f"exchange: {chosen.description}")
+        if isinstance(chosen.how, KeyFinding):
+            return Amendment(_key_finding(situation, chosen.how), decisions=decisions)
+        how = chosen.how
+    steps = _reducing(situation, dict.fromkeys(holders, how), dict.fromkeys(_owners(how), how), [])
+    return Amendment(steps, decisions=decisions)
 
 
 def owner_steps(situation: Situation, finding: KeyFinding) -> Amendment:
-    job, partials = situation.job, real_partials(situation)
-    censuses = [result.census for result in job.results_of(plan.Match) if result.census]
-    census = merge_censuses(censuses)
-    among = np.array([job.sites.index(name) for name in finding.sites])
+    partials, place = real_partials(situation), situation.shuffle_place
+    census = merge_censuses([r.census for r in situation.results_of(plan.Match) if r.census])
+    among = np.array([situation.names.index(name) for name in finding.sites])
     sizes = np.array([entry.bytes for entry in partials], float)
     shared = np.zeros(len(sizes))
     shared[among] = _shared_bytes(census)
-    whole = reduce_problem(
-        situation, choices_for(job.spec), partials, np.maximum(sizes - shared, 0)
-    )
+    whole = reduce_problem(situation, partials, np.maximum(sizes - shared, 0))
     problem = replace(
         whole,
         network=restricted(whole.network, among),
@@ -61,11 +82,57 @@ def owner_steps(situation: Situation, finding: KeyFinding) -> Amendment:
         busy=whole.busy[among],
     )
     owners = (plan_owners_by_paper if finding.whole_keys else plan_owners)(census, problem)
-    replies = [_reply(match, finding, owners.rule) for match in job.steps_of(plan.Match)]
+    action = plan.Reply(place=place, finding=finding, rule=owners.rule)
+    replies = [
+        site_step(str(m.site), action, inputs=[m.id], targets=_others(finding.sites, m.site))
+        for m in situation.steps_of(plan.Match)
+    ]
     routing = ByReplies(finding=finding, lanes=lanes_for(situation, sizes / 2))
-    steps = _reducing(situation, routing, finding.sites, replies)
+    routings = dict.fromkeys(finding.sites, routing)
     text = f"owners: {shared.sum() / sizes.sum():.0%} of the partials' bytes are under shared keys"
-    return Amendment([*replies, *steps], decisions=[text])
+    return Amendment(replies + _reducing(situation, routings, routings, replies), decisions=[text])
+
+
+def delivery_steps(
+    situation: Situation, reduction: Reduction, makers: Sequence[Step]
+) -> list[Step]:
+    if not (target := reduction.spec.output_site):
+        return []
+    place, name = situation.shuffle_place, reduction.name
+    deliveries = []
+    for site in _others(_sites_of(makers), target):
+        level = zstd_levels(situation, site, [target])[target]
+        action = plan.Deliver(place=place, reduction=name, target=target, zstd_level=level)
+        own = ids(step for step in makers if step.site == site)
+        deliveries.append(site_step(site, action, name, inputs=own, targets=[target]))
+    collect = plan.Collect(place=place, reduction=name)
+    return [*deliveries, site_step(target, collect, name, inputs=ids(deliveries))]
+
+
+def zstd_levels(
+    situation: Situation, site: str, targets: Sequence[str], ratio: float | None = None
+) -> dict[str, int | None]:
+    if not situation.choices.compress:
+        return dict.fromkeys(targets)
+    names, source = situation.names, situation.names.index(site)
+    rates = topology.physical_network(situation).alone[source]
+    surveys = situation.results_of(plan.Survey, site=site)
+    ratio = ratio or Partials.total([r.partials for r in surveys if r.partials]).compression_ratio
+    weight = EXCHANGE_CPU_WEIGHT / situation.profiles[source].slots
+    return {name: topology.zstd_level(rates[names.index(name)], ratio, weight) for name in targets}
+
+
+def _streams(situation: Situation) -> list[str]:
+    return [JOINED] if situation.shuffle.join else situation.shuffle.streams
+
+
+def _routing_of_first_round(situation: Situation) -> Routing | None:
+    """A loop keeps its owners, so that they already hold its unchanging records."""
+    if situation.round.round < 2 or not situation.unchanging_streams or situation.shuffle.join:
+        return None
+    first = replace(situation, round=situation.round.model_copy(update={"round": 1}))
+    actions = (step.action for step in first.steps_of(plan.Route))
+    return next((action.routing for action in actions if isinstance(action, plan.Route)), None)
 
 
 def _shared_bytes(census: Census) -> Floats:
@@ -77,100 +144,93 @@ def _shared_bytes(census: Census) -> Floats:
     return shared
 
 
-def _reply(match: Step, finding: KeyFinding, rule: OwnerRule) -> Step:
-    return Step(
-        id=f"reply.{match.site}",
-        site=match.site,
-        action=plan.Reply(finding=finding, rule=rule),
-        inputs=[match.id],
-        targets=_others(finding.sites, match.site),
-    )
-
-
 def _key_finding(situation: Situation, finding: KeyFinding) -> list[Step]:
-    arbiters = sorted({shard.arbiter for shard in finding.shards})
+    place, arbiters = situation.shuffle_place, sorted({shard.arbiter for shard in finding.shards})
     announcements = [
-        Step(
-            id=f"announce.{site}",
-            site=site,
-            action=plan.Announce(finding=finding),
-            inputs=ids(situation.job.steps_of(plan.Combine, site=site)),
+        site_step(
+            site,
+            plan.Announce(place=place, finding=finding),
+            inputs=ids(situation.steps_of(plan.Survey, site=site)),
             targets=_others(arbiters, site),
         )
         for site in finding.sites
     ]
-    action = plan.Match(finding=finding)
-    matches = [
-        Step(id=f"match.{site}", site=site, action=action, inputs=ids(announcements))
-        for site in arbiters
-    ]
-    return [*announcements, *matches, decision("owners", matches, finding)]
+    action = plan.Match(place=place, finding=finding)
+    matches = [site_step(site, action, inputs=ids(announcements)) for site in arbiters]
+    return [*announcements, *matches, decision("owners", place, ids(matches), finding)]
 
 
 def _reducing(
-    situation: Situation, routing: Routing, holders: Sequence[str], replies: Sequence[Step]
+    situation: Situation,
+    holders: Mapping[str, Routing],
+    owners: Mapping[str, Routing],
+    replies: Sequence[Step],
 ) -> list[Step]:
-    job, owners = situation.job, _owners(routing)
-    routes, exchanges, reduces = {}, [], []
-    for site in holders:
-        inputs = ids([*job.steps_of(plan.Combine, site=site), *replies])
-        inputs += [f"announce.{site}"] if replies else []
-        route = routes[site] = Step(
-            id=f"route.{site}", site=site, action=plan.Route(routing=routing), inputs=inputs
-        )
-        if targets := _others(owners, site):
-            action = plan.Exchange(zstd_levels=_zstd_levels(situation, site, targets))
-            exchanges.append(
-                Step(
-                    id=f"exchange.{site}",
-                    site=site,
-                    action=action,
-                    inputs=[route.id],
-                    targets=targets,
-                )
-            )
+    place, stage = situation.shuffle_place, situation.stage
+    wanted = set(situation.shuffle.streams)
+    last_use = sum(not wanted.isdisjoint(one.streams) for one in stage.shuffles) == 1
+    routes: dict[str, Step] = {}
+    exchanges: list[Step] = []
+    for site, routing in holders.items():
+        inputs = ids([*situation.steps_of(plan.Survey, plan.Announce, site=site), *replies])
+        action = plan.Route(place=place, routing=routing, last_use=last_use)
+        routes[site] = site_step(site, action, inputs=inputs)
+        exchanges += _exchanges(situation, routes[site], _others(_owners(routing), site))
+    landings = {
+        site: site_step(site, plan.Land(place=place), inputs=arriving)
+        for site in owners
+        if (arriving := ids(step for step in exchanges if site in step.targets))
+    }
+    finishing = []
+    for reduction in situation.shuffle.reductions:
+        reduces = list(_reduces(situation, reduction, owners, routes, landings))
+        # A loop delivers only its last round.
+        deliveries = [] if place.round else delivery_steps(situation, reduction, reduces)
+        finishing += reduces + deliveries
+    moving = [*routes.values(), *exchanges, *landings.values()]
+    return [*moving, *finishing, decision("reduced", place, ids(finishing))]
+
+
+def _exchanges(situation: Situation, route: Step, targets: list[str]) -> Iterator[Step]:
+    site, place = str(route.site), situation.shuffle_place
+    kept = [name for name in _streams(situation) if name in situation.unchanging_streams]
+    if targets and (changing := [name for name in _streams(situation) if name not in kept]):
+        levels = zstd_levels(situation, site, targets)
+        action = plan.Exchange(place=place, zstd_levels=levels, streams=changing)
+        yield site_step(site, action, inputs=[route.id], targets=targets)
+    if targets and kept:
+        # The same level in every round, so that the same records make the same pieces.
+        levels = zstd_levels(situation, site, targets, Lesson().compression_ratio)
+        channel = place.model_copy(update={"round": 0}).step_id("kept", site)
+        action = plan.Exchange(place=place, zstd_levels=levels, streams=kept, channel=channel)
+        yield site_step(site, action, "kept", inputs=[route.id], targets=targets)
+
+
+def _reduces(
+    situation: Situation,
+    reduction: Reduction,
+    owners: Mapping[str, Routing],
+    routes: Mapping[str, Step],
+    landings: Mapping[str, Step],
+) -> Iterator[Step]:
     part_numbers = count()
-    for site in owners:
-        own = [routes[site].id] if site in routes else []
-        arriving = [step.id for step in exchanges if step.site != site]
+    for site, routing in owners.items():
         overlap = isinstance(routing, ByReplies) and not situation.world.profiles[site].batch
-        scopes: list[Literal["local", "shared", "all"]] = (
-            ["local", "shared"] if overlap else ["all"]
-        )
+        scopes: list[Scope] = ["local", "shared"] if overlap else ["all"]
         for keys in scopes:
             if isinstance(routing, ByPartition):
                 parts = {n: n for n, owner in enumerate(routing.owners) if owner == site}
             else:
                 parts = {lane: next(part_numbers) for lane in range(routing.lanes[site])}
-            reduces.append(
-                Step(
-                    id=f"reduce.{site}.{keys}",
-                    site=site,
-                    action=plan.Reduce(keys=keys, parts=parts),
-                    inputs=own if keys == "local" else own + arriving,
-                )
+            action = plan.Reduce(
+                place=situation.shuffle_place,
+                env=situation.env,
+                reduction=reduction.name,
+                keys=keys,
+                parts=parts,
             )
-    return [*routes.values(), *exchanges, *reduces, *_finishing(situation, reduces)]
-
-
-def _finishing(situation: Situation, makers: Sequence[Step]) -> list[Step]:
-    """From the steps that make parts to the commit."""
-    if not (target := situation.spec.output_site):
-        return [decision("commit", makers)]
-    deliveries = [
-        Step(
-            id=f"deliver.{site}",
-            site=site,
-            action=plan.Deliver(
-                target=target, zstd_level=_zstd_levels(situation, site, [target])[target]
-            ),
-            inputs=ids(step for step in makers if step.site == site),
-            targets=[target],
-        )
-        for site in _others(sorted({str(step.site) for step in makers}), target)
-    ]
-    collect = Step(id="collect", site=target, action=plan.Collect(), inputs=ids(deliveries))
-    return [*deliveries, collect, decision("commit", [*makers, collect])]
+            inputs = [routes.get(site), None if keys == "local" else landings.get(site)]
+            yield site_step(site, action, reduction.name, keys, inputs=ids(filter(None, inputs)))
 
 
 def _owners(routing: Routing) -> list[str]:
@@ -181,15 +241,8 @@ def _owners(routing: Routing) -> list[str]:
     return routing.finding.sites
 
 
-def _zstd_levels(situation: Situation, site: str, targets: list[str]) -> dict[str, int | None]:
-    if not choices_for(situation.spec).compress:
-        return dict.fromkeys(targets)
-    names, source = situation.names, situation.names.index(site)
-    rates = topology.physical_network(situation).alone[source]
-    results = situation.job.results_of(plan.Combine, site=site)
-    ratio = Partials.total([r.partials for r in results if r.partials]).compression_ratio
-    weight = EXCHANGE_CPU_WEIGHT / situation.profiles[source].slots
-    return {name: topology.zstd_level(rates[names.index(name)], ratio, weight) for name in targets}
+def _sites_of(steps: Iterable[Step]) -> list[str]:
+    return sorted({str(step.site) for step in steps})
 
 
 def _others(sites: Iterable[str], site: str | None) -> list[str]:

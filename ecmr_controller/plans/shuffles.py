@@ -26,9 +26,9 @@ from ecmr_controller.planning.owners import (
 )
 from ecmr_controller.planning.paper import select_coordinator
 from ecmr_controller.plans import topology
-from ecmr_controller.plans.model import Situation
 from ecmr_controller.plans.rates import reduce_rates
-from ecmr_controller.plans.strategies import Choices, Method
+from ecmr_controller.plans.situation import Situation
+from ecmr_controller.plans.strategies import Method
 
 KEYS_PER_SHARD = 1_000_000
 LANE_BYTES = 4 * MIB
@@ -45,7 +45,7 @@ MESSAGE_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Shuffle:
+class ShufflePlan:
     description: str
     seconds: float
     """Until the last reducer ends."""
@@ -62,7 +62,7 @@ def lanes_for(situation: Situation, loads: Floats) -> dict[str, int]:
 
 
 def reduce_problem(
-    situation: Situation, choices: Choices, partials: Sequence[Partials], local_bytes: Floats
+    situation: Situation, partials: Sequence[Partials], local_bytes: Floats
 ) -> ReduceProblem:
     """A batch site reduces its own keys with the shared ones; others do so during the exchange."""
     rates = reduce_rates(situation)
@@ -73,16 +73,18 @@ def reduce_problem(
         slope=rates.slope,
         startup=rates.startup,
         busy=np.where(batch, 0, local_s),
-        compression_ratio=Partials.total(partials).compression_ratio if choices.compress else 1,
+        compression_ratio=Partials.total(partials).compression_ratio
+        if situation.choices.compress
+        else 1,
         budget=topology.budget_left(situation),
     )
 
 
-def choose_shuffle(situation: Situation, choices: Choices, partials: Sequence[Partials]) -> Shuffle:
+def choose_shuffle(situation: Situation, partials: Sequence[Partials]) -> ShufflePlan:
     """`partials` has an entry for each site: predicted at first, and later real."""
-    planner = _Planner(situation, choices, partials)
+    planner = _Planner(situation, partials)
     options, refusal = [], None
-    for method in dict.fromkeys(map(planner.workable, choices.methods)):
+    for method in dict.fromkeys(map(planner.workable, situation.choices.methods)):
         try:
             options.append(planner.plan(method))
         except BadRequestError as error:
@@ -110,25 +112,26 @@ def fingerprint_bits(keys: Floats, record_bits: float) -> int:
 
 
 class _Planner:
-    def __init__(self, situation: Situation, choices: Choices, partials: Sequence[Partials]):
-        self.situation, self.choices, self.partials = situation, choices, partials
+    def __init__(self, situation: Situation, partials: Sequence[Partials]):
+        self.situation, self.choices, self.partials = situation, situation.choices, partials
         self.names = situation.names
         self.sizes = np.array([entry.bytes for entry in partials], float)
         self.holders: Flags = self.sizes > 0
-        self.shared_share = situation.world.lesson.shared_share_of(self.sizes.sum())
+        self.shared_share = situation.lesson.shared_share_of(self.sizes.sum())
         self.eligible = topology.possible_owners(situation, self.holders)
-        self.problem = reduce_problem(situation, choices, partials, np.zeros(len(partials)))
+        self.problem = reduce_problem(situation, partials, np.zeros(len(partials)))
 
     def workable(self, method: Method) -> Method:
         """Key finding needs `reducers: auto`, and holders that may all send to each other."""
         if method not in ("fingerprints", "whole-keys"):
             return method
-        if self.situation.spec.reducers != "auto":
+        # Owners that follow the keys would change from round to round.
+        if self.situation.spec.reducers != "auto" or self.situation.unchanging_streams:
             return "weighted-hash"
         among_holders = self.problem.network.alone[np.ix_(self.holders, self.holders)]
         return method if self.holders.any() and (among_holders > 0).all() else "weighted-hash"
 
-    def plan(self, method: Method) -> Shuffle:
+    def plan(self, method: Method) -> ShufflePlan:
         if method in ("fingerprints", "whole-keys"):
             return self._find_keys(whole=method == "whole-keys")
         if self.situation.spec.reducers == "auto":
@@ -143,21 +146,21 @@ class _Planner:
             return self.names.index(target)
         return int(best_single_site(self.sizes, self.problem, eligible).owners[0])
 
-    def _by_hash(self, method: Method) -> Shuffle:
+    def _by_hash(self, method: Method) -> ShufflePlan:
         if method == "one-site":
             return self._hashed(np.eye(len(self.names))[self._one_site()])
         if method == "even-hash":
             return self._hashed(self.eligible / self.eligible.sum())
         return self._hashed(hash_shares(self.sizes, self.problem, self.eligible).shares)
 
-    def _hashed(self, shares: Floats) -> Shuffle:
+    def _hashed(self, shares: Floats) -> ShufflePlan:
         owners = {
             name: float(share) for name, share in zip(self.names, shares, strict=True) if share
         }
         how = ByHash(shares=owners, lanes=lanes_for(self.situation, shares * self.sizes.sum()))
         return self._moving(np.outer(self.sizes, shares), list(owners), "keys hashed", how)
 
-    def _by_partition(self, method: Method) -> Shuffle:
+    def _by_partition(self, method: Method) -> ShufflePlan:
         count = self.situation.spec.reducers
         assert isinstance(count, int)
         sizes = np.array([entry.partition_bytes or [0] * count for entry in self.partials], float).T
@@ -175,21 +178,21 @@ class _Planner:
 
     def _moving(
         self, held: Floats, owners: list[str], manner: str, how: ByHash | ByPartition
-    ) -> Shuffle:
+    ) -> ShufflePlan:
         self.problem.check_budget(held)
         text = f"{manner} over {', '.join(owners)}" if owners[1:] else f"all reduced at {owners[0]}"
-        shuffle = Shuffle(text, self.problem.seconds(held), self.problem.wire(held), how)
+        shuffle = ShufflePlan(text, self.problem.seconds(held), self.problem.wire(held), how)
         return self._delivered(shuffle, held.sum(axis=0))
 
-    def _find_keys(self, *, whole: bool) -> Shuffle:
+    def _find_keys(self, *, whole: bool) -> ShufflePlan:
         if self.holders.sum() == 1:
             return self._hashed(self.holders.astype(float))
-        lesson, network = self.situation.world.lesson, self.problem.network
+        lesson, network = self.situation.lesson, self.problem.network
         shared_share = GUESSED_SHARED_SHARE if self.shared_share is None else self.shared_share
         finding, key_volumes, key_seconds = self._finding(shared_share, whole=whole)
 
         shared = self.sizes * shared_share
-        problem = reduce_problem(self.situation, self.choices, self.partials, self.sizes - shared)
+        problem = reduce_problem(self.situation, self.partials, self.sizes - shared)
         unlimited = replace(problem, budget=Budget())
         shares = hash_shares(shared, unlimited, self.holders).shares
         # A key goes to a site that has some of it, so less moves than under a plain hash.
@@ -208,7 +211,7 @@ class _Planner:
             if whole
             else f"by {finding.bits}-bit fingerprints"
         )
-        shuffle = Shuffle(text, key_seconds + problem.seconds(held), volumes, finding)
+        shuffle = ShufflePlan(text, key_seconds + problem.seconds(held), volumes, finding)
         return self._delivered(shuffle, self.sizes - moving.sum(axis=1) + moving.sum(axis=0))
 
     def _finding(self, shared_share: float, *, whole: bool) -> tuple[KeyFinding, Floats, float]:
@@ -255,9 +258,9 @@ class _Planner:
             reached += share
         return [Shard(first=first, arbiter=name) for first, name in shards.items()]
 
-    def _delivered(self, shuffle: Shuffle, loads: Floats) -> Shuffle:
+    def _delivered(self, shuffle: ShufflePlan, loads: Floats) -> ShufflePlan:
         """Adds the result's way to the site that the job names."""
-        output = loads * self.situation.world.lesson.output_ratio / self.problem.compression_ratio
+        output = loads * self.situation.lesson.output_ratio / self.problem.compression_ratio
         volumes = delivery_volumes(self.situation, output)
         seconds = shuffle.seconds + transfer_seconds(volumes, self.problem.network).max()
         return replace(shuffle, seconds=seconds, volumes=shuffle.volumes + volumes)

@@ -6,7 +6,9 @@ from itertools import count
 from ecmr.errors import NotFoundError, TooLargeError
 from ecmr.model import KIB, MIB
 from ecmr.plan import InputFile, Split
-from ecmr_controller.plans.model import Situation
+from ecmr.program import Scan
+from ecmr_controller.plans.model import Job
+from ecmr_controller.plans.situation import Situation
 
 MAX_SPLITS = 500_000
 # As in Hadoop, a last split may be this much larger, to save a task.
@@ -18,10 +20,16 @@ SMALLEST_BATCH = MIB
 LEAST_SPLIT_WEIGHT = 512 * KIB
 
 
+def paths_at(job: Job, scan: Scan, site: str) -> list[str]:
+    if isinstance(scan.paths, dict):
+        return scan.paths.get(site, [])
+    return scan.paths if site in job.input_sites else []
+
+
 def cut_splits(situation: Situation) -> list[list[Split]]:
     """For each site."""
     spec, listings = situation.spec, situation.listings
-    asked = [spec.input_at(name) for name in situation.names]
+    asked = [paths_at(situation.job, situation.scan, name) for name in situation.names]
     for pattern in {pattern for listing in listings for pattern in listing.unmatched}:
         if all(
             pattern in listing.unmatched
@@ -32,7 +40,7 @@ def cut_splits(situation: Situation) -> list[list[Split]]:
     files = [file for listing in listings for file in listing.files]
     if sum(1 + file.splittable * (file.size // spec.split_size) for file in files) > MAX_SPLITS:
         raise TooLargeError(f"the input makes more than {MAX_SPLITS:,} splits; raise split_size")
-    numbers = count()
+    numbers = count(situation.job.tasks_made)
     return [
         [
             Split(number=next(numbers), file=file, start=start, length=length)

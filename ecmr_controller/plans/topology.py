@@ -8,7 +8,7 @@ from ecmr.errors import ForbiddenError
 from ecmr.exports import USERS, Level
 from ecmr.model import MIB
 from ecmr_controller.planning.network import Budget, Flags, Network
-from ecmr_controller.plans.model import Situation
+from ecmr_controller.plans.situation import Situation
 
 UNMEASURED_RATE = 12.5e6
 GB = 1e9
@@ -43,12 +43,13 @@ def egress_price(prices: dict[str, float], target: str) -> float:
 def allowed(situation: Situation, level: Level) -> Flags:
     """By source and target."""
     names = situation.names
-    rules = [listing.rules.at_home(n) for n, listing in zip(names, situation.listings, strict=True)]
-    return np.array([[rule.allows(level, name) for name in names] for rule in rules])
+    is_open = np.array([[rules.allows(level, to) for to in names] for rules in situation.rules])
+    np.fill_diagonal(is_open, True)
+    return is_open
 
 
 def readable(situation: Situation) -> Flags:
-    return np.array([listing.rules.allows("partials", USERS) for listing in situation.listings])
+    return np.array([rules.allows("partials", USERS) for rules in situation.rules])
 
 
 def network_for(situation: Situation, is_open: Flags) -> Network:
@@ -115,7 +116,7 @@ def zstd_level(rate: float, compression_ratio: float, cpu_weight: float) -> int:
 
 def _forbidden(situation: Situation, problem: str, sites: Flags) -> ForbiddenError:
     rules = "; ".join(
-        f"site {situation.names[site]} exports {situation.listings[site].rules}"
+        f"site {situation.names[site]} exports {situation.rules[site]}"
         for site in np.flatnonzero(sites)[:8]
     )
     return ForbiddenError(

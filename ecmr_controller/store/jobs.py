@@ -1,5 +1,7 @@
 """Jobs, their steps, and what they taught."""
 
+from collections.abc import Collection
+
 import sqlalchemy as sa
 
 from ecmr_controller.plans.model import Job, Lesson, Step
@@ -59,6 +61,7 @@ def load_job(connection: sa.Connection, job_id: str, *, with_steps: bool = True)
 
 
 def unfinished_jobs(connection: sa.Connection) -> list[Job]:
+    """With the failed ones whose work is kept."""
     query = sa.select(jobs.c.id).where(~jobs.c.is_final).order_by(jobs.c.submitted_at)
     return [job for name in connection.scalars(query).all() if (job := load_job(connection, name))]
 
@@ -83,9 +86,11 @@ def delete_job(connection: sa.Connection, job_id: str) -> None:
     connection.execute(jobs.delete().where(jobs.c.id == job_id))
 
 
-def load_lesson(connection: sa.Connection, signature: str) -> Lesson:
-    query = sa.select(lessons.c.document).where(lessons.c.signature == signature)
-    return Lesson.model_validate_json(connection.scalar(query) or "{}")
+def load_lessons(connection: sa.Connection, signatures: Collection[str]) -> dict[str, Lesson]:
+    """A blank one for each new signature."""
+    rows = connection.execute(sa.select(lessons).where(lessons.c.signature.in_(signatures)))
+    found = {row.signature: Lesson.model_validate_json(row.document) for row in rows}
+    return dict.fromkeys(signatures, Lesson()) | found
 
 
 def save_lesson(connection: sa.Connection, signature: str, lesson: Lesson) -> None:
@@ -93,4 +98,7 @@ def save_lesson(connection: sa.Connection, signature: str, lesson: Lesson) -> No
 
 
 def _header(job: Job) -> dict[str, object]:
-    return {"is_final": job.state.is_final, "document": job.model_dump_json(exclude={"steps"})}
+    return {
+        "is_final": job.state.is_final and not job.kept_until,
+        "document": job.model_dump_json(exclude={"steps"}),
+    }

@@ -168,7 +168,8 @@ class Cluster:
         return dict.fromkeys(contents, folder)
 
     def spec(self, *, folder=Path(), overwrite=False, client=None, **fields):
-        job = JobFile(**{"output": f"out-{uuid.uuid4().hex[:8]}", "mapper": "cat", **fields})
+        plain = {"output": f"out-{uuid.uuid4().hex[:8]}", "mapper": "cat"}
+        job = JobFile(**(plain if "input" in fields else {}) | fields)
         return job.to_spec(folder, (client or self.client).upload, overwrite=overwrite)
 
     def run(self, *, client=None, **fields):

@@ -39,6 +39,7 @@ class Sender:
         self._since = 0.0
         self.pieces: list[str] = []
         self.sent_bytes = 0
+        self.skipped_bytes = 0
         self.seconds = 0.0
 
     def send(self, pieces: Iterable[bytes], *, resume: bool) -> None:
@@ -68,7 +69,7 @@ class Sender:
                     while len(flying) >= streams:
                         await_one()
                     if name in held:
-                        self._count(len(data))
+                        self.skipped_bytes += len(data)
                     else:
                         flying.add(pool.submit(self._put, name, data))
                 while flying:
@@ -84,12 +85,9 @@ class Sender:
             self._persist(lambda: self._courier.put(name, data))
         finally:
             finished = self._change_under_way(-1)
-        self._count(len(data))
-        return finished - started
-
-    def _count(self, size: int) -> None:
         with self._lock:
-            self.sent_bytes += size
+            self.sent_bytes += len(data)
+        return finished - started
 
     def _change_under_way(self, change: int) -> float:
         with self._lock:

@@ -29,7 +29,7 @@ class Item(Model):
     number: int = Field(0, ge=0)
     """The task, lane, partition or shard."""
     name: str = ""
-    """A split's URI at home, or a part's file name."""
+    """A split's URI at home, a run's stream, or a part's file name."""
     start: int = 0
     length: int = 0
 

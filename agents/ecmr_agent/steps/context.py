@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ecmr.errors import StorageError
 from ecmr.exports import Level
+from ecmr.plan import Placed, RunsPrograms
+from ecmr.program import Place, Scan, Shuffle, Stage
 from ecmr.protocol import Command, Spend, shipment_folder
 from ecmr.results import Shipment
+from ecmr.spec import JobSpec
 from ecmr_agent.controller_api import patiently
 from ecmr_agent.engines.base import Work
 from ecmr_agent.shipping.receiver import verified_pieces
@@ -45,28 +48,47 @@ class StepContext:
     def storage(self) -> Storage:
         return self.site.input_roots.storage.for_user(self.workspace.record.submitter)
 
-    def folder(self, *, for_parts: bool = False) -> str:
-        """Parts are written beside the output, so that publishing them is a rename."""
+    @property
+    def stage(self) -> Stage:
+        return self.workspace.record.program.stage(self._place)
+
+    @property
+    def scan(self) -> Scan:
+        return self.stage.scan(self._place.unit)
+
+    @property
+    def shuffle(self) -> Shuffle:
+        return self.stage.shuffle(self._place.unit)
+
+    @property
+    def _place(self) -> Place:
+        assert isinstance(self.command.action, Placed)
+        return self.command.action.place
+
+    def folder(self, dataset: str | None = None) -> str:
+        """A dataset's parts are written beside it, so that publishing them is a rename."""
         record = self.workspace.record
-        parent = record.draft if for_parts and record.draft else record.staging
+        parent = record.outputs[dataset].draft if dataset in record.outputs else record.staging
         return f"{parent}/{self.command.step}.{self.command.attempt}"
 
     @property
     def landing(self) -> str:
-        """In storage, for received files that this step uses up."""
+        """In storage, for received files."""
         return f"{self.folder()}.in"
 
-    def work(self, *, for_parts: bool = False) -> Work:
+    def work(self, spec: JobSpec, dataset: str | None = None) -> Work:
         record = self.workspace.record
+        if isinstance(action := self.command.action, RunsPrograms):
+            spec = spec.model_copy(update={"env": spec.env | action.env})
         (scratch := self.scratch / "engine").mkdir(exist_ok=True)
         return Work(
             job_id=self.command.job,
             step_tag=self.command.key,
             submitter=record.submitter,
-            spec=record.spec,
+            spec=spec,
             side_files=record.side_files,
             storage=self.storage,
-            folder=self.folder(for_parts=for_parts),
+            folder=self.folder(dataset),
             job_folder=record.staging,
             scratch=scratch,
             stop=self.stop,
@@ -81,6 +103,9 @@ class StepContext:
     def inputs(self, kind: str) -> list[Artifact]:
         """What the steps before this one left here."""
         return [artifact for artifact in self._inputs if artifact.kind == kind]
+
+    def keep_run(self, path: str, **fields: Any) -> None:
+        self.artifacts.append(Artifact(kind="run", path=path, size=self.size_of(path), **fields))
 
     def size_of(self, path: str) -> int:
         if not (entry := self.storage.stat(path)):
@@ -107,12 +132,17 @@ class StepContext:
             return [future.result() for future in futures]
 
     def ship(
-        self, level: Level, cargoes: Mapping[str, Cargo], zstd_levels: Mapping[str, int | None]
+        self,
+        level: Level,
+        cargoes: Mapping[str, Cargo],
+        zstd_levels: Mapping[str, int | None],
+        channel: str | None = None,
     ) -> None:
         """Sends to all targets at once. This is the only way that job data leaves for a peer."""
         record = self.workspace.record
-        # Raw splits hold nothing that other sites have sent during this job.
-        inherited = record.input_rules if level == "raw" else self.workspace.inherited_rules()
+        # The site's own files hold nothing that other sites have sent during this job.
+        is_own = level == "raw" and not self.scan.reads
+        inherited = record.input_rules if is_own else self.workspace.inherited_rules()
         for target in cargoes:
             self.site.check_export(level, target, inherited)
         onward = self.site.rules.at_home(self.site.name) & inherited
@@ -120,7 +150,7 @@ class StepContext:
         def send(target: str) -> None:
             zstd_level = zstd_levels.get(target)
             pieces = pack(onward, cargoes[target], zstd_level)
-            self.shipments.append(self._send(target, pieces, compressed=zstd_level is not None))
+            self.shipments.append(self._send(target, pieces, channel, zstd_level is not None))
 
         self.in_parallel(send, cargoes, threads=max(len(cargoes), 1))
 
@@ -136,28 +166,35 @@ class StepContext:
                     raise StorageError(f"site {shipment.source} sent a {item.kind}, not a {kind}")
                 yield shipment.source, item, blocks
 
-    def _send(self, target: str, pieces: Iterator[bytes], *, compressed: bool) -> Shipment:
-        job, step, spec = self.command.job, self.command.step, self.workspace.record.spec
+    def _send(
+        self, target: str, pieces: Iterator[bytes], channel: str | None, compressed: bool
+    ) -> Shipment:
+        job, step = self.command.job, self.command.step
+        settings = self.workspace.record.program.settings
 
         def spend(size: int) -> None:
-            if spec.has_budget:
+            if settings.has_budget:
                 request = Spend(job=job, target=target, bytes=size)
                 patiently(lambda: self.site.controller.spend(request), self.stop)
 
         sender = Sender(
-            self.site.transports.courier(self.command.peers[target], shipment_folder(job, step)),
+            self.site.transports.courier(
+                self.command.peers[target], shipment_folder(job, channel or step)
+            ),
             self.stop,
-            patience_s=spec.site_timeout,
+            patience_s=settings.site_timeout,
             spend=spend,
             note=self.observer.waiting,
         )
-        sender.send(pieces, resume=self.is_repeat)
+        sender.send(pieces, resume=self.is_repeat or channel is not None)
         return Shipment(
             step=step,
+            channel=channel,
             source=self.site.name,
             target=target,
             pieces=sender.pieces,
             compressed=compressed,
-            sent_bytes=sender.sent_bytes,
+            # What the peer held came from an earlier try of this step, or from an earlier round.
+            sent_bytes=sender.sent_bytes + (0 if channel else sender.skipped_bytes),
             seconds=sender.seconds,
         )

@@ -10,6 +10,7 @@ import numpy as np
 from ecmr.owners import Census, merge_censuses
 from ecmr.plan import Announce, KeyFinding, Match, Reply
 from ecmr.results import StepResult
+from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.keys.matching import SharedKeys
 from ecmr_agent.keys.messages import Announcement, Owners, decode_reply, encode_reply
 from ecmr_agent.keys.owners import take_census
@@ -28,13 +29,15 @@ Message = Literal["announcement", "reply"]
 
 
 def announce(context: StepContext, action: Announce) -> StepResult:
-    finding, settings = action.finding, context.workspace.settings
+    finding, settings = action.finding, StreamingSettings.of(context.shuffle.spec)
     shards = ShardFiles(context.scratch, finding.shards)
 
     def add(run: Artifact) -> None:
         assert run.tags
         if finding.whole_keys:
-            blocks = context.site.engine.read_run(context.work(), context.whole(run))
+            blocks = context.site.engine.read_run(
+                context.work(context.shuffle.spec), context.whole(run)
+            )
             for block, tags in with_tags(blocks, run.tags):
                 context.stop.check()
                 shards.add(tags, block.sizes, partition_keys(block, settings))

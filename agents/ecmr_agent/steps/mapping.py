@@ -3,17 +3,20 @@
 import posixpath
 from collections.abc import Iterable, Sequence
 
-from ecmr.errors import ForbiddenError
+import numpy as np
+
+from ecmr.errors import ForbiddenError, StorageError
 from ecmr.plan import Combine, Map, SendSplits, Split
-from ecmr.results import Partials, StepResult
-from ecmr_agent.engines.base import MapTask
+from ecmr.results import StepResult
+from ecmr_agent.engines.base import MapTask, Work
 from ecmr_agent.inputs import check_unchanged
-from ecmr_agent.keys.tags import survey
 from ecmr_agent.records.splits import portable_split
+from ecmr_agent.records.staged import RecordBlock, gather
+from ecmr_agent.roots import is_within
 from ecmr_agent.shipping.stream import Item
 from ecmr_agent.steps.context import StepContext
 from ecmr_agent.steps.parts import keep_parts
-from ecmr_agent.workspace import Artifact
+from ecmr_agent.steps.spools import Spools
 
 
 def send_splits(context: StepContext, action: SendSplits) -> StepResult:
@@ -41,12 +44,13 @@ def map_splits(context: StepContext, action: Map) -> StepResult:
     _check_inputs(context, action.splits)
     tasks = [_home_task(context, split) for split in action.splits]
     tasks += [_moved_task(context, item, blocks) for _, item, blocks in context.received("split")]
-    engine, parts = context.site.engine, []
-    if context.workspace.record.spec.reducers == 0:
-        parts = keep_parts(context, engine.map_only(context.work(for_parts=True), tasks))
+    engine, spec, parts = context.site.engine, context.scan.spec, []
+    if spec.reducers == 0:
+        dataset = context.stage.consumers(context.scan)[0].reductions[0].dataset
+        parts = keep_parts(context, engine.map_only(context.work(spec, dataset), tasks))
     else:
-        for run in engine.map(context.work(), tasks, combine_each=action.combine_each):
-            context.artifacts.append(Artifact(kind="run", path=run, size=context.size_of(run)))
+        for run in engine.map(context.work(spec), tasks, combine_each=action.combine_each):
+            context.keep_run(run)
     _check_inputs(context, action.splits)
     return StepResult(
         input_bytes=sum(task.home_length for task in tasks),
@@ -56,28 +60,48 @@ def map_splits(context: StepContext, action: Map) -> StepResult:
 
 
 def combine(context: StepContext, action: Combine) -> StepResult:
-    work, engine = context.work(), context.site.engine
+    streams, work = context.scan.streams, context.work(context.scan.spec)
     given = [context.whole(run) for run in context.inputs("run")]
-    runs = engine.combine(work, given) if action.merge and given else given
-    context.spent += set(given) - set(runs)
-    tag_files = {run: context.local / f"{index}.tags" for index, run in enumerate(runs)}
-    settings = context.workspace.settings
-    surveys = context.in_parallel(
-        lambda run: survey(engine.read_run(work, run), settings, work.spec, tag_files[run]), runs
-    )
-    context.artifacts += [
-        Artifact(kind="run", path=run, size=context.size_of(run), tags=str(tags))
-        for run, tags in tag_files.items()
-    ]
-    return StepResult(partials=Partials.total(surveys))
+    runs = context.site.engine.combine(work, given) if action.merge and given else given
+    if streams[1:]:
+        context.in_parallel(lambda run: _separate(context, work, *run), enumerate(runs))
+        context.artifacts.sort(key=lambda run: run.path)
+    else:
+        for run in runs:
+            context.keep_run(run, stream=streams[0].name)
+    context.spent += {*given, *runs} - {run.path for run in context.artifacts}
+    return StepResult()
+
+
+def _separate(context: StepContext, work: Work, index: int, run: str) -> None:
+    """Cuts a shared scan's run into one for each stream, without the tags."""
+    streams = {ord(stream.tag): stream.name for stream in context.scan.streams}
+    spools = Spools(context, work, f"stream-{index:05d}")
+    for block in map(RecordBlock, context.site.engine.read_run(work, run)):
+        context.stop.check()
+        tags = block.array[block.starts]
+        for tag in np.unique(tags).tolist():
+            if tag not in streams:
+                raise StorageError("a program of a shared scan wrote past its own output")
+            own = tags == tag
+            spools.append(tag, gather(block.array, block.starts[own] + 1, block.ends[own] + 1).data)
+    for tag, path in spools.finish():
+        context.keep_run(path, stream=streams[tag])
 
 
 def _check_inputs(context: StepContext, splits: Sequence[Split]) -> None:
+    record = context.workspace.record
     for file in {split.file for split in splits}:
-        if file.path not in context.workspace.record.input_paths:
+        if file.path in record.input_paths:
+            context.site.input_roots.confine(file.path)
+        elif not _is_made_by_job(context, file.path):
             raise ForbiddenError(f"{file.path} is not part of the job's input")
-        context.site.input_roots.confine(file.path)
         check_unchanged(context.storage, file)
+
+
+def _is_made_by_job(context: StepContext, path: str) -> bool:
+    is_plain = path == posixpath.normpath(path) and not context.scan.paths
+    return is_plain and any(is_within(path, one) for one in context.workspace.record.folders)
 
 
 def _home_task(context: StepContext, split: Split) -> MapTask:
@@ -89,6 +113,7 @@ def _moved_task(context: StepContext, item: Item, blocks: Iterable[bytes]) -> Ma
     _, dot, extension = posixpath.basename(item.name).rpartition(".")
     suffix = f".{extension}" if dot and extension.isascii() and extension.isalnum() else ""
     path = f"{context.landing}/split-{item.number}{suffix[:16]}"
+    context.spent.append(path)
     # After a restart, a YARN job may be reading the file already.
     landed = context.storage.stat(path) if context.is_repeat else None
     size = landed.size if landed else context.storage.write(path, blocks)

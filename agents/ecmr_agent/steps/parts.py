@@ -2,10 +2,11 @@
 
 import logging
 import posixpath
+import shutil
 from collections.abc import Callable, Iterable
 
 from ecmr.errors import EcmrError
-from ecmr.plan import Collect, Deliver, Publish, Retire
+from ecmr.plan import Collect, Deliver, Discard, Publish, Retire
 from ecmr.results import Part, StepResult
 from ecmr_agent.outputs import Label, OutputFolder
 from ecmr_agent.shipping.stream import Item
@@ -37,22 +38,31 @@ def deliver(context: StepContext, action: Deliver) -> StepResult:
 
 def collect(context: StepContext, action: Collect) -> StepResult:
     paths = []
+    dataset = next(one.dataset for one in context.stage.reductions if one.name == action.reduction)
     for _, item, blocks in context.received("part"):
         name = Part(name=item.name, size=0).name
-        paths.append(f"{context.folder(for_parts=True)}/{name}")
+        paths.append(f"{context.folder(dataset)}/{name}")
         context.storage.write(paths[-1], blocks)
     return StepResult(parts=keep_parts(context, paths))
 
 
 def publish(context: StepContext, action: Publish) -> StepResult:
-    record = context.workspace.record
-    assert record.output
-    assert record.draft
-    folder, draft = OutputFolder(context.storage, record.output), record.draft
+    output = context.workspace.record.outputs[action.dataset]
+    folder = OutputFolder(context.storage, output.path)
     label = Label(job=context.command.job, rules=context.workspace.inherited_rules())
     parts = [part.path for part in context.inputs("part")]
-    _roll_forward(context, lambda: folder.publish(draft, parts, label, record.replaces))
+    _roll_forward(context, lambda: folder.publish(output.draft, parts, label, output.replaces))
     context.site.outputs_in_use.release(context.command.job)
+    return StepResult()
+
+
+def discard(context: StepContext, action: Discard) -> StepResult:
+    for folder in filter(context.storage.stat, context.workspace.record.folders):
+        for entry in context.storage.entries(folder):
+            if entry.name.startswith(action.place.round_prefix):
+                context.storage.delete(entry.path)
+    for path in context.workspace.folder.glob(f"{action.place.round_prefix}*/"):
+        shutil.rmtree(path, ignore_errors=True)
     return StepResult()
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ecmr import plan
-from ecmr.errors import BadRequestError, EcmrError, ProgramError
+from ecmr.errors import BadRequestError, EcmrError, ProgramError, UnavailableError
 from ecmr.exports import USERS
 from ecmr.results import Failure, StepResult
 from ecmr_agent.shipping.receiver import DamagedShipmentError, inbox_folder
-from ecmr_agent.steps import key_finding, mapping, parts, prepare, reducing
+from ecmr_agent.steps import key_finding, mapping, parts, prepare, reducing, shuffling
 from ecmr_agent.steps.context import StepContext
 from ecmr_agent.steps.observer import stderr_text
 from ecmr_agent.workspace import Outcome
@@ -20,28 +20,32 @@ log = logging.getLogger(__name__)
 
 _HANDLERS: dict[type, Callable[[StepContext, Any], StepResult]] = {
     plan.Prepare: prepare.prepare,
+    plan.ListParts: prepare.list_parts,
     plan.SendSplits: mapping.send_splits,
     plan.Map: mapping.map_splits,
     plan.Combine: mapping.combine,
+    plan.Survey: shuffling.survey_partials,
     plan.Announce: key_finding.announce,
     plan.Match: key_finding.match,
     plan.Reply: key_finding.reply,
-    plan.Route: reducing.route,
-    plan.Exchange: reducing.exchange,
+    plan.Route: shuffling.route,
+    plan.Exchange: shuffling.exchange,
+    plan.Land: shuffling.land,
     plan.Reduce: reducing.reduce,
     plan.Deliver: parts.deliver,
     plan.Collect: parts.collect,
     plan.Publish: parts.publish,
+    plan.Discard: parts.discard,
     plan.Retire: parts.retire,
 }
 
 
 def perform(context: StepContext) -> StepResult:
-    """An attempt that has succeeded is never run again: mappers need not be deterministic."""
+    """A step that has succeeded is run again only to send again: mappers may not repeat."""
     command, workspace = context.command, context.workspace
     if workspace.has_outcome(command.step):
         outcome = workspace.outcome(command.step)
-        if outcome.attempt == command.attempt:
+        if outcome.attempt == command.attempt or not outcome.result.shipments:
             return outcome.result
     started = time.monotonic()
     try:
@@ -64,8 +68,9 @@ def tidy(context: StepContext, *, succeeded: bool) -> None:
     inbox, command = context.site.transports.inbox, context.command
     try:
         for shipment in command.incoming:
-            inbox.storage.delete(inbox_folder(inbox, command.job, shipment))
-        for path in [*context.spent, *([context.landing] if command.incoming else [])]:
+            if not shipment.channel:
+                inbox.storage.delete(inbox_folder(inbox, command.job, shipment))
+        for path in context.spent:
             context.storage.delete(path)
     except (EcmrError, OSError) as error:
         log.warning("job %s: cannot delete used files: %s", command.job, error)
@@ -89,7 +94,9 @@ def _failed(context: StepContext, error: Exception) -> StepResult:
         and isinstance(context.command.action, plan.Prepare),
     )
     resend = [error.step] if isinstance(error, DamagedShipmentError) else []
-    return StepResult(failure=failure, resend=resend)
+    return StepResult(
+        failure=failure, resend=resend, unreachable=isinstance(error, UnavailableError)
+    )
 
 
 def _completed(context: StepContext, result: StepResult, started: float) -> StepResult:

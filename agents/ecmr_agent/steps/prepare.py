@@ -1,69 +1,111 @@
 """The first step at each site: whatever can be refused is refused here, before data moves."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 
-from ecmr.errors import NotFoundError
-from ecmr.plan import InputFile, Prepare
+from ecmr.errors import ConflictError, NotFoundError
+from ecmr.files import write_private
+from ecmr.plan import InputFile, ListParts, Prepare
 from ecmr.results import Listing, StepResult
-from ecmr.spec import Attachment
+from ecmr.spec import Attachment, JobSpec
 from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.compressibility import SAMPLE_BYTES, compression_ratio
 from ecmr_agent.engines.base import SideFile
-from ecmr_agent.inputs import InputPattern
+from ecmr_agent.inputs import InputPattern, input_file
 from ecmr_agent.outputs import OutputFolder, inherited_rules
 from ecmr_agent.roots import Roots
 from ecmr_agent.steps.context import StepContext
 from ecmr_agent.storage.base import Storage
-from ecmr_agent.workspace import JobRecord
+from ecmr_agent.workspace import JobRecord, OutputRecord
 
 SAMPLED_FILES = 4
 
 
 def prepare(context: StepContext, action: Prepare) -> StepResult:
-    site, spec, job = context.site, action.spec, context.command.job
+    site, program, job = context.site, action.program, context.command.job
     roots = site.input_roots.for_user(action.submitter)
-    output = draft = None
-    if action.holds_output and not action.dry_run:
-        output_roots = site.output_roots.for_user(action.submitter)
-        folder = OutputFolder.locate(output_roots, spec.output_path)
-        output, draft = folder.path, folder.draft_folder(job, action.replaces, output_roots)
-        site.outputs_in_use.claim(output, job)
-
-    patterns = {text: InputPattern.parse(roots, text) for text in action.inputs}
-    if spec.wait_for and not action.dry_run:
-        _await_markers(context, list(patterns.values()), spec.wait_for, spec.site_timeout)
-    recursive = StreamingSettings.of(spec).recursive_input
-    found = {text: pattern.files(recursive=recursive) for text, pattern in patterns.items()}
-    files = [file for text in action.inputs for file in found[text] or []]
-
-    side_files = [_side_file(context, roots, file) for file in spec.files]
-    paths = frozenset(file.path for file in files)
+    outputs = {} if action.dry_run else _claim_outputs(context, action)
+    patterns = {
+        name: [(text, InputPattern.parse(roots, text)) for text in texts]
+        for name, texts in action.inputs.items()
+        if isinstance(texts, list)
+    }
+    if (marker := program.settings.wait_for) and not action.dry_run:
+        awaited = [pattern for own in patterns.values() for _, pattern in own]
+        _await_markers(context, awaited, marker, program.settings.site_timeout)
+    scans = program.outside_scans
+    listings = {name: _listing(roots, own, scans[name].spec) for name, own in patterns.items()}
+    side_files = [_side_file(context, roots, file) for file in program.files]
+    side_files += [_script(context, name, text) for name, text in program.scripts.items()]
+    paths = frozenset(file.path for listing in listings.values() for file in listing.files)
     stored = [file.path for file in side_files if file.in_storage]
     record = JobRecord(
-        spec=spec,
+        program=program,
         submitter=action.submitter,
         staging=f"{site.engine.staging_folder(action.submitter)}/{job}",
-        output=output,
-        draft=draft,
-        replaces=action.replaces,
+        outputs=outputs,
         input_paths=paths,
         input_rules=inherited_rules(roots.storage, [*paths, *stored]),
         side_files=side_files,
     )
+    # Saved before anything is made in storage, as it tells a later clean-up where to look.
     context.workspace.save_record(record)
-    if draft:
-        roots.storage.make_folder(draft)
+    for output in outputs.values():
+        roots.storage.make_folder(output.draft)
     site.transports.open_inbox(job)
-    site.engine.check(context.work())
+    for spec in program.checks:
+        site.engine.check(context.work(spec))
+    for name, tasks in action.inputs.items():
+        if isinstance(tasks, int):
+            blanks = [f"{record.staging}/blank{name}/task-{number}" for number in range(tasks)]
+            context.in_parallel(lambda path: roots.storage.write(path, []), blanks)
+            listings[name] = _listing_of(context, blanks)
+    return StepResult(listings=listings, rules=site.rules & record.input_rules)
+
+
+def list_parts(context: StepContext, action: ListParts) -> StepResult:
+    listing = _listing_of(context, [context.whole(part) for part in context.inputs("part")])
     return StepResult(
-        listing=Listing(
-            files=files,
-            unmatched=[text for text, matched in found.items() if matched is None],
-            rules=site.rules & record.input_rules,
-            compression_ratio=_compressibility(roots.storage, files),
-        )
+        listings={"": listing}, rules=context.site.rules & context.workspace.inherited_rules()
     )
+
+
+def _claim_outputs(context: StepContext, action: Prepare) -> dict[str, OutputRecord]:
+    roots, job = context.site.output_roots.for_user(action.submitter), context.command.job
+    outputs: dict[str, OutputRecord] = {}
+    for index, (dataset, replaces) in enumerate(action.outputs.items()):
+        folder = OutputFolder.locate(roots, dataset)
+        draft = folder.draft_folder(f"{job}-{index}", replaces, roots)
+        if any(folder.path == other.path for other in outputs.values()):
+            raise ConflictError(f"two of the job's outputs are the same folder, {folder.path}")
+        context.site.outputs_in_use.claim(folder.path, job)
+        outputs[dataset] = OutputRecord(path=folder.path, draft=draft, replaces=replaces)
+    return outputs
+
+
+def _listing(roots: Roots, patterns: Sequence[tuple[str, InputPattern]], spec: JobSpec) -> Listing:
+    recursive = StreamingSettings.of(spec).recursive_input
+    found = [(text, pattern.files(recursive=recursive)) for text, pattern in patterns]
+    files = [file for _, matched in found for file in matched or []]
+    return Listing(
+        files=files,
+        unmatched=[text for text, matched in found if matched is None],
+        compression_ratio=_compressibility(roots.storage, files),
+    )
+
+
+def _listing_of(context: StepContext, paths: Sequence[str]) -> Listing:
+    """Of files that the job made itself."""
+    files = [input_file(entry) for entry in map(context.storage.stat, paths) if entry]
+    ratio = _compressibility(context.storage, files)
+    return Listing(files=files, unmatched=[], compression_ratio=ratio)
+
+
+def _script(context: StepContext, name: str, text: str) -> SideFile:
+    path = context.local / hashlib.sha256(text.encode()).hexdigest()
+    write_private(path, text.encode())
+    return SideFile(name, None, str(path), in_storage=False)
 
 
 def _await_markers(

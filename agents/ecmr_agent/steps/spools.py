@@ -1,0 +1,30 @@
+"""Collects records for many runs at once, on the agent's disk."""
+
+from collections.abc import Iterator
+
+from ecmr_agent.engines.base import Work
+from ecmr_agent.steps.context import StepContext
+from ecmr_agent.storage.local import LocalStorage
+
+
+class Spools:
+    def __init__(self, context: StepContext, work: Work, name: str) -> None:
+        self._context = context
+        self._work = work
+        self._name = name
+        self._used: set[int] = set()
+
+    def append(self, number: int, records: bytes | memoryview) -> None:
+        self._used.add(number)
+        # Opened each time, as there may be more spools than file descriptors.
+        with (self._context.scratch / f"{self._name}-{number}").open("ab") as file:
+            file.write(records)
+
+    def finish(self) -> Iterator[tuple[int, str]]:
+        """Each spool's number, and the run that it has become."""
+        for number in sorted(self._used):
+            spool = self._context.scratch / f"{self._name}-{number}"
+            run = f"{self._work.folder}/{spool.name}"
+            self._context.site.engine.write_run(self._work, run, LocalStorage().read(str(spool)))
+            spool.unlink()
+            yield number, run

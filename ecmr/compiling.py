@@ -1,0 +1,325 @@
+"""Turns a submission into a program: checks its wiring, and finds what can be shared."""
+
+import hashlib
+import string
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from ecmr import wrappers
+from ecmr.errors import BadRequestError
+from ecmr.joins import JoinSpec
+from ecmr.program import Program, Reduction, Routine, Scan, Shuffle, Source, Stage, Stream
+from ecmr.spec import JobSpec, RunSettings
+from ecmr.streaming.settings import LineFormat, StreamingSettings, normalise
+from ecmr.submission import JOB, Computation, MapFunction, ReduceFunction, Submission, WorkflowJob
+
+_COMPARATOR = "mapreduce.job.output.key.comparator.class"
+
+
+def compile_submission(submission: Submission) -> Program:
+    jobs: Mapping[str, Computation] = submission.jobs or {"": submission}
+    shared = _Shared(submission, {name: _Functions.of(job) for name, job in jobs.items()})
+    routines = {}
+    for name, job in jobs.items():
+        try:
+            routines[name] = _JobCompiler(shared, name, job).routine()
+        except BadRequestError as error:
+            raise BadRequestError(f"jobs.{name}: {error}" if name else str(error)) from None
+    try:
+        order = list(TopologicalSorter({n: r.needs for n, r in routines.items()}).static_order())
+    except CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise BadRequestError(f"these jobs read each other's output in a cycle: {cycle}") from None
+    _check_outputs(routines)
+    settings = {name: getattr(submission, name) for name in RunSettings.model_fields}
+    return Program(
+        settings=RunSettings(**settings | {"name": shared.checks[0].name}),
+        files=submission.files,
+        jobs={name: routines[name] for name in order},
+        scripts=shared.scripts,
+        checks=shared.checks,
+    )
+
+
+@dataclass(frozen=True)
+class _Functions:
+    maps: Mapping[str, MapFunction]
+    reduces: Mapping[str, ReduceFunction]
+
+    @classmethod
+    def of(cls, job: Computation) -> "_Functions":
+        if job.maps:
+            return cls(job.maps, job.reduces)
+        assert job.mapper
+        fields = {n: getattr(job, n) for n in ("combiner", "reducer", "reducers", "partitioner")}
+        reduce = ReduceFunction.model_construct(sources=[""], output=job.output, **fields)
+        return cls({"": MapFunction(input=job.input, mapper=job.mapper)}, {"": reduce})
+
+
+@dataclass
+class _Shared:
+    submission: Submission
+    functions: Mapping[str, _Functions]
+    scripts: dict[str, str] = field(default_factory=dict)
+    checks: list[JobSpec] = field(default_factory=list)
+
+    def command_for(self, script: str) -> str:
+        name = f"ecmr-{hashlib.sha256(script.encode()).hexdigest()[:12]}.sh"
+        self.scripts[name] = script
+        return f"sh {name}"
+
+
+@dataclass(frozen=True)
+class _Feed:
+    """One kind of input of one map function."""
+
+    name: str
+    function: str
+    input: dict[str, Any]
+    mapper: str
+    combiner: str | None
+    unchanging: bool = False
+
+    @property
+    def scan_key(self) -> object:
+        # Maps without input share nothing: each may draw its own random numbers.
+        return self.name if "blank_tasks" in self.input else repr(self.input)
+
+
+class _JobCompiler:
+    def __init__(self, shared: _Shared, name: str, job: Computation) -> None:
+        self.shared, self.name, self.repeat = shared, name, job.repeat
+        self.maps, self.reduces = shared.functions[name].maps, shared.functions[name].reduces
+        submission = shared.submission
+        self.base = {key: getattr(submission, key) for key in (*RunSettings.model_fields, "files")}
+        self.base |= {"conf": submission.conf | job.conf, "env": submission.env | job.env}
+        if isinstance(job, WorkflowJob):
+            self.base |= job.model_dump(include={"split_size", "strategy"}, exclude_none=True)
+        self._check_wiring()
+        self.specs = {name: self._reduce_spec(name) for name in self.reduces}
+
+    def routine(self) -> Routine:
+        feeds = [feed for name in self.maps for feed in self._feeds(name)]
+        needs = sorted({job for feed in feeds for job, _ in feed.input.get("reads", [])})
+        if not self.repeat:
+            return Routine(first=self._stage(feeds), needs=needs)
+        fed = self._fed(feeds)
+        (own,) = self.reduces
+        feeds = [replace(feed, unchanging=feed is not fed) for feed in feeds]
+        again = replace(fed, input={"reads": [(self.name, own)]})
+        later = [feed if feed.unchanging else again for feed in feeds]
+        return Routine(
+            first=self._stage(feeds), later=self._stage(later), repeat=self.repeat, needs=needs
+        )
+
+    def _check_wiring(self) -> None:
+        for name, reduce in self.reduces.items():
+            for source in reduce.sources:
+                if source not in self.maps:
+                    raise BadRequestError(
+                        f"reduces.{name}.from: there is no map named {source}; "
+                        f"the maps are {', '.join(self.maps)}"
+                    )
+                if reduce.sources.count(source) > 1:
+                    raise BadRequestError(f"reduces.{name}.from: {source} is named twice")
+        used = {source for reduce in self.reduces.values() for source in reduce.sources}
+        if idle := [name for name in self.maps if name not in used]:
+            raise BadRequestError(f"maps.{idle[0]}: no reduce takes it in its `from`")
+        if self.repeat and len(self.reduces) > 1:
+            raise BadRequestError("repeat: a job that repeats must have one reduce")
+
+    def _spec(self, **fields: Any) -> JobSpec:
+        return normalise(JobSpec(**self.base | {"input": "-", "output": "-"} | fields))
+
+    def _reduce_spec(self, name: str) -> JobSpec:
+        """The reduce with the user's own commands, as if its first source were its only one."""
+        reduce = self.reduces[name]
+        specs = [
+            self._spec(
+                mapper=self.maps[source].mapper,
+                combiner=self.maps[source].combiner or reduce.combiner,
+                output=reduce.output or "-",
+                **{key: getattr(reduce, key) for key in ("reducer", "reducers", "partitioner")},
+            )
+            for source in reduce.sources
+        ]
+        self.shared.checks += [spec for spec in specs if spec not in self.shared.checks]
+        if reduce.reducers == 0 and reduce.reducer and name:
+            raise BadRequestError(f"reduces.{name}: with `reducers: 0` its reducer would never run")
+        return specs[0]
+
+    def _feeds(self, name: str) -> list[_Feed]:
+        function = self.maps[name]
+        readers = [key for key, reduce in self.reduces.items() if name in reduce.sources]
+        # A combiner may run no times at all, so one that only some readers want is left out.
+        wanted = {None if self.reduces[key].join else self.reduces[key].combiner for key in readers}
+        combiner = function.combiner or (wanted.pop() if len(wanted) == 1 else None)
+        if any(self.specs[key].reducers == 0 for key in readers):
+            combiner = None
+        inputs: list[dict[str, Any]] = [{"blank_tasks": function.tasks or 1}]
+        if isinstance(function.input, list):
+            inputs = [{"paths": function.input}]
+        elif function.input:
+            paths = {site: function.input[site] for site in sorted(function.input) if site != JOB}
+            reads = [self._output_of(text) for text in function.input.get(JOB, [])]
+            inputs = [{kind: v} for kind, v in (("paths", paths), ("reads", reads)) if v]
+        names = [name, f"{name}.fed".lstrip(".")]
+        return [
+            _Feed(feed_name, name, one, function.mapper, combiner)
+            for feed_name, one in zip(names, inputs, strict=False)
+        ]
+
+    def _output_of(self, text: str) -> tuple[str, str]:
+        job, _, reduce = text.partition(".")
+        if not job or job not in self.shared.functions:
+            raise BadRequestError(f"the input names the job {job}, which is not in `jobs`")
+        names = list(self.shared.functions[job].reduces)
+        if reduce not in names and (reduce or len(names) > 1):
+            choices = ", ".join(f"{job}.{name}".rstrip(".") for name in names)
+            raise BadRequestError(f"the input {text} must be one of {choices}")
+        return job, reduce or names[0]
+
+    def _fed(self, feeds: list[_Feed]) -> _Feed:
+        assert self.repeat
+        candidates = [feed for feed in feeds if self.repeat.feed in (None, feed.function)]
+        if not candidates:
+            raise BadRequestError(f"repeat.feed: there is no map named {self.repeat.feed}")
+        return next((feed for feed in candidates if "reads" in feed.input), candidates[0])
+
+    def _stage(self, feeds: list[_Feed]) -> Stage:
+        distinct: dict[object, _Feed] = {}
+        streams = defaultdict(list)
+        for feed in feeds:
+            key = feed.scan_key, feed.unchanging, feed.mapper, feed.combiner
+            streams[feed.function].append(distinct.setdefault(key, feed).name)
+        shuffles = self._shuffles(streams)
+        by_input = defaultdict(list)
+        for feed in distinct.values():
+            by_input[feed.scan_key, feed.unchanging].append(feed)
+        return Stage(
+            scans=[self._scan(one, shuffles) for one in by_input.values()], shuffles=shuffles
+        )
+
+    def _scan(self, feeds: list[_Feed], shuffles: list[Shuffle]) -> Scan:
+        first = feeds[0]
+        tags = self._tags() if feeds[1:] else [""]
+        streams = [
+            Stream(name=feed.name, tag=tag, unchanging=feed.unchanging)
+            for feed, tag in zip(feeds, tags, strict=False)
+        ]
+        spec = self._spec(mapper=first.mapper, combiner=first.combiner, reducers="auto")
+        readers = [one for one in shuffles if first.name in one.streams]
+        if feeds[1:]:
+            tagged = list(zip(tags, feeds, strict=False))
+            mapper = wrappers.shared_mapper({t: (f.function, f.mapper) for t, f in tagged})
+            combiner = wrappers.shared_combiner(
+                {t: (f.function, f.combiner or "cat") for t, f in tagged}
+            )
+            combines = any(feed.combiner for feed in feeds)
+            update = {
+                "mapper": self.shared.command_for(mapper),
+                "combiner": self.shared.command_for(combiner) if combines else None,
+                # Tags would upset it, and the reduce sorts again.
+                "conf": {name: value for name, value in spec.conf.items() if name != _COMPARATOR},
+            }
+            spec = spec.model_copy(update=update)
+        elif len(readers) == 1 and _is_plain(readers[0]):
+            # The user's whole job, so that `aggregate` combines and a map-only job writes parts.
+            whole = self.specs[readers[0].name]
+            spec = whole.model_copy(update={"mapper": first.mapper})
+        return Scan(name=first.name, streams=streams, spec=spec, **first.input)
+
+    def _tags(self) -> list[str]:
+        settings = StreamingSettings.of(next(iter(self.specs.values())))
+        separators = settings.map_output.separator + settings.reduce_output.separator
+        return [letter for letter in string.ascii_letters if letter.encode() not in separators]
+
+    def _shuffles(self, streams: Mapping[str, list[str]]) -> list[Shuffle]:
+        """Reduces that partition alike and have a stream in common share one exchange."""
+        shuffles: list[Shuffle] = []
+        for name in self.reduces:
+            new = self._own_shuffle(name, streams)
+            for old in [one for one in shuffles if _can_share(one, new)]:
+                shuffles.remove(old)
+                new = old.model_copy(update={"reductions": old.reductions + new.reductions})
+            shuffles.append(new)
+        return shuffles
+
+    def _own_shuffle(self, name: str, streams: Mapping[str, list[str]]) -> Shuffle:
+        reduce, spec = self.reduces[name], self.specs[name]
+        join = self._join(name) if reduce.join or reduce.group_by else None
+        in_place = spec.reducers == 0 or bool(
+            join and spec.reducers == "auto" and not reduce.group_by
+        )
+        update: dict[str, Any] = {"mapper": "cat", "reducers": spec.reducers or "auto"}
+        if join or reduce.sources[1:]:
+            _check_default_format(name, spec)
+            script = wrappers.reducer_of_fields("2-" if join else "1,3-", spec.reducer)
+            update |= {"reducer": self.shared.command_for(script), "combiner": None}
+        reduction = Reduction(
+            name=name,
+            sources=[Source(name=source, streams=streams[source]) for source in reduce.sources],
+            spec=spec.model_copy(update=update),
+            dataset=spec.output_path if reduce.output else None,
+        )
+        return Shuffle(name=name, reductions=[reduction], join=join, in_place=in_place)
+
+    def _join(self, name: str) -> JoinSpec:
+        reduce = self.reduces[name]
+        sources = [(source, self.maps[source].fields) for source in reduce.sources]
+        try:
+            return JoinSpec.parse(sources, reduce.join, reduce.group_by)
+        except ValueError as error:
+            raise BadRequestError(f"reduces.{name}: {error}") from None
+
+
+def _is_plain(shuffle: Shuffle) -> bool:
+    (first, *others) = shuffle.reductions
+    return not (others or shuffle.join or first.sources[1:] or shuffle.streams[1:])
+
+
+def _can_share(one: Shuffle, other: Shuffle) -> bool:
+    def manner(shuffle: Shuffle) -> object:
+        joined = shuffle.join and shuffle.reductions[0].sources
+        return (
+            shuffle.spec.reducers,
+            shuffle.spec.partitioner,
+            shuffle.in_place,
+            shuffle.join,
+            joined,
+        )
+
+    return manner(one) == manner(other) and not set(one.streams).isdisjoint(other.streams)
+
+
+def _check_default_format(name: str, spec: JobSpec) -> None:
+    settings = StreamingSettings.of(spec)
+    formats = settings.map_output, LineFormat(settings.reduce_input_separator)
+    if formats != (LineFormat(), LineFormat()) or settings.sort_ranges or spec.partitioner:
+        raise BadRequestError(
+            f"reduces.{name}: with a join or several sources, the separators, the number of key "
+            "fields, the comparator and the partitioner must keep their defaults"
+        )
+    if settings.aggregate:
+        raise BadRequestError(f"reduces.{name}: `aggregate` takes one source and no join")
+
+
+def _check_outputs(routines: Mapping[str, Routine]) -> None:
+    read = {pair for one in routines.values() for scan in one.first.scans for pair in scan.reads}
+    datasets: list[str] = []
+    for job, routine in routines.items():
+        for reduction in routine.first.reductions:
+            place = f"jobs.{job}." * bool(job) + f"reduces.{reduction.name}." * bool(reduction.name)
+            if not (name := reduction.dataset):
+                if (job, reduction.name) not in read:
+                    raise BadRequestError(
+                        f"`{place}output` is missing, and no job reads the result"
+                    )
+                continue
+            for other in datasets:
+                if f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/"):
+                    raise BadRequestError(f"`{place}output`: {name} overlaps the output {other}")
+            datasets.append(name)
