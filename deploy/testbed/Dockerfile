@@ -6,7 +6,6 @@ COPY . /tmp/source
 RUN cd /tmp/source && \
     /opt/ecmr/bin/pip install -q --no-index --no-deps --no-build-isolation . && \
     ln -s /opt/ecmr/bin/ecmr /usr/local/bin/ && \
-    mkdir /opt/testbed && cp -r deploy/testbed/bin /opt/testbed/ && \
-    cp -r deploy/testbed/hadoop/bin /opt/hadoop/ && cp -r deploy/testbed/hadoop/conf /etc/hadoop
+    mkdir /opt/testbed && cp -r deploy/testbed/bin /opt/testbed/
 
 ENTRYPOINT ["tini", "--"]

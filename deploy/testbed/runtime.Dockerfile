@@ -21,6 +21,11 @@ RUN cd /opt/hadoop && unzip -q lib/hadoop-hdfs-[0-9]*-tests.jar 'webapps/*' -d w
     rm lib/*-tests.jar && mkdir -p share/hadoop/tools/lib && \
     mv lib/hadoop-streaming-*.jar share/hadoop/tools/lib/
 
+COPY hadoop/bin /opt/hadoop/bin
+COPY hadoop/conf /etc/hadoop
+COPY hadoop/share-classes /tmp/
+RUN /tmp/share-classes
+
 COPY wheels /tmp/wheels
 COPY requirements.txt /tmp/
 RUN python3 -m venv --system-site-packages /opt/ecmr && \

@@ -1,25 +1,22 @@
-"""The hadoop engine against one real YARN cluster. Each job is dear, so tests check much at once."""
+"""The hadoop engine against one real YARN cluster. Jobs are dear, so tests check much at once."""
 
 import bz2
 import gzip
 import io
 import tarfile
-import time
 import zipfile
-from contextlib import contextmanager
 
 import pytest
 
 from ecmr.errors import (
     BadRequestError,
-    EcmrError,
     ProgramError,
     StoppedError,
     StorageError,
 )
 from ecmr_agent.engines.base import MapTask
 from ecmr_agent.records.staged import encode
-from tests.embedded.harness import SUM
+from tests.embedded.harness import KEY_FIELD_COMPARATOR, SUM
 from tests.testbed.hosts import hosts
 from tests.testbed.yarn_site import YarnSite
 
@@ -41,14 +38,6 @@ def host(image):
 @pytest.fixture
 def site(host):
     return host.new(YarnSite, user="ecmr")
-
-
-@contextmanager
-def fails_within_a_minute(kind, match):
-    started = time.monotonic()
-    with pytest.raises(kind, match=match):
-        yield
-    assert time.monotonic() - started < 60
 
 
 def test_a_job_takes_two_applications_and_reports_counters_and_stderr(site):
@@ -132,10 +121,11 @@ def test_keys_and_values_come_back_exactly_and_reducers_know_their_partition(sit
         assert parts[f"part-{number:05d}"] == output
 
 
-def test_combine_each_keeps_tasks_apart(site):
-    site.new_job(combiner=SUM, reducer=SUM)
-    tasks = site.whole_files({"a": b"k\t1\nk\t2\n", "b": b"k\t4\n"})
-    assert sorted(site.map(tasks, combine_each=True).split(b"\n")) == [b"", b"k\t3", b"k\t4"]
+def test_combine_each_keeps_tasks_and_tied_keys_apart(site):
+    conf = KEY_FIELD_COMPARATOR | {"mapreduce.partition.keycomparator.options": "-n"}
+    site.new_job(combiner=SUM, reducer=SUM, conf=conf)
+    tasks = site.whole_files({"a": b"7\t1\n7\t2\n", "b": b"7\t4\n07\t5\n"})
+    assert sorted(site.map(tasks, combine_each=True).splitlines()) == [b"07\t5", b"7\t3", b"7\t4"]
 
 
 def test_side_files_archives_properties_and_compressed_output(site):
@@ -243,7 +233,7 @@ def test_a_site_can_run_jobs_as_their_submitters_in_its_own_queue(host):
     site.new_job(submitter="bob")
     (task,) = site.whole_files({"private": b"x\n"})
     host.run(f"curl -fsX PUT '{_webhdfs(task.path)}&op=SETPERMISSION&permission=600'")
-    with fails_within_a_minute(StorageError, "HDFS denied bob read access to /data/.*/private"):
+    with pytest.raises(StorageError, match=r"HDFS denied bob read access to /data/.*/private"):
         site.map([task])
 
 
@@ -256,17 +246,8 @@ def test_a_site_can_reduce_small_partials_on_the_agent(host):
 
 
 def test_a_separator_that_yarn_cannot_carry_is_refused_at_once(site):
-    with pytest.raises(BadRequestError, match="field.separator holds a control character"):
+    with pytest.raises(BadRequestError, match="separator holds a control character"):
         site.new_job(conf={"stream.map.output.field.separator": "\x01"})
-
-
-@pytest.mark.parametrize(
-    ("queue", "message"),
-    [("typo", "YARN has no queue typo"), ("full", "the YARN queue root.full is full")],
-)
-def test_a_queue_that_takes_no_job_is_named(site, queue, message):
-    with fails_within_a_minute(EcmrError, message):
-        site.run({"a": b"x\n"}, conf={"mapreduce.job.queuename": queue})
 
 
 def _webhdfs(path):

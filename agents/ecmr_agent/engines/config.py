@@ -25,7 +25,7 @@ EngineConfig = Annotated[
 
 def open_engine(config: EngineConfig, state: Path, storage: Storage) -> Engine:
     if isinstance(config, EmbeddedConfig):
-        return EmbeddedEngine(config.slots, state, config.sort_memory)
+        return EmbeddedEngine(config.slots, state, config.sort_memory, config.run_as)
     from ecmr_agent.engines.hadoop.engine import HadoopEngine
 
     return HadoopEngine(config, state, storage)

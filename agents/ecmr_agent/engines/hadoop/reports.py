@@ -58,6 +58,7 @@ def parse_history(lines: Iterable[bytes]) -> History:
     """Reads a `.jhist` file in its JSON form."""
     history = History()
     last_failed: dict[str, Attempt] = {}
+    fatal_task = ""
     for kind, event in _events(lines):
         if kind == "JOB_INITED":
             history.uber = event["uberized"]
@@ -68,7 +69,7 @@ def parse_history(lines: Iterable[bytes]) -> History:
                 if not _OWN_COUNTERS.fullmatch(group)
             }
         elif kind == "TASK_FAILED" and event["status"] == "FAILED":
-            history.fatal = history.fatal or last_failed.get(event["taskid"])
+            fatal_task = fatal_task or event["taskid"]
         elif kind.endswith("_ATTEMPT_STARTED"):
             node = f"{event['trackerName']}:{event['httpPort']}"
             id = event["attemptId"]
@@ -85,6 +86,7 @@ def parse_history(lines: Iterable[bytes]) -> History:
                     for group, name, amount in _counts(event["counters"])
                     if name == "REDUCE_INPUT_RECORDS" and _OWN_COUNTERS.fullmatch(group)
                 )
+    history.fatal = last_failed.get(fatal_task)
     return history
 
 
@@ -108,7 +110,7 @@ def _counts(counters: dict[str, Any]) -> Iterator[tuple[str, str, int]]:
 def stderr_by_attempt(reply: bytes, attempts: list[str]) -> dict[str, bytes]:
     """Cuts a NodeManager's reply with the end of a container's stderr at the wrapper's marks."""
     head, _, text = reply.partition(b"LogContents:\n")
-    text = re.split(rb"\n?End of LogType:stderr[^\n]*\n\*+\s*\Z", text)[0]
+    text = re.split(rb"End of LogType:stderr[^\n]*\n\*+\s*\Z", text)[0]
     text = re.sub(rb"(?m)^log4j:WARN .*\n", b"", text)
     unmarked, *rest = _ATTEMPT_MARK.split(text)
     found: dict[str, bytes] = {}

@@ -5,7 +5,7 @@
   </property>
   <property>
     <name>mapreduce.application.classpath</name>
-    <value>/etc/hadoop,/opt/hadoop/lib/*</value>
+    <value>/etc/hadoop</value>
   </property>
   <property>
     <name>yarn.app.mapreduce.am.staging-dir</name>
@@ -54,5 +54,22 @@
   <property>
     <name>mapreduce.reduce.java.opts</name>
     <value>-Xmx400m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC</value>
+  </property>
+  <!-- See share-classes. -->
+  <property>
+    <name>testbed.class-options</name>
+    <value>-XX:SharedArchiveFile=/opt/hadoop/classes.jsa -cp "/opt/hadoop/hadoop.jar:$CLASSPATH"</value>
+  </property>
+  <property>
+    <name>yarn.app.mapreduce.am.admin-command-opts</name>
+    <value>${testbed.class-options}</value>
+  </property>
+  <property>
+    <name>mapreduce.admin.map.child.java.opts</name>
+    <value>${testbed.class-options}</value>
+  </property>
+  <property>
+    <name>mapreduce.admin.reduce.child.java.opts</name>
+    <value>${testbed.class-options}</value>
   </property>
 </configuration>

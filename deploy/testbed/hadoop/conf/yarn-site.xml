@@ -13,7 +13,7 @@
   </property>
   <property>
     <name>yarn.application.classpath</name>
-    <value>/etc/hadoop,/opt/hadoop/lib/*</value>
+    <value>/etc/hadoop</value>
   </property>
   <property>
     <name>yarn.nodemanager.env-whitelist</name>
