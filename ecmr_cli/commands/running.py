@@ -52,8 +52,7 @@ def run(
     report: ReportFile = None,
     html: PageFile = None,
     overwrite: options.Overwrite = False,
-    detach: PageFile = Annotated[Path | None, Option(metavar="FILE", help="Write the job's page here.")]
-Detach = False,
+    detach: Detach = False,
     compress: options.Compress = None,
     no_balance: options.NoBalance = False,
     no_cache: options.NoCache = False,
@@ -83,8 +82,7 @@ def streaming(
     report: ReportFile = None,
     html: PageFile = None,
     overwrite: options.Overwrite = False,
-    detach: PageFile = Annotated[Path | None, Option(metavar="FILE", help="Write the job's page here.")]
-Detach = False,
+    detach: Detach = False,
     compress: options.Compress = None,
     no_balance: options.NoBalance = False,
     no_cache: options.NoCache = False,
@@ -120,7 +118,9 @@ def follow_own_job(client: Client, job: str) -> JobStatus:
 def _run(request: JobRequest, outputs: _Outputs, idempotency_key: str | None) -> None:
     files = [file for file in (outputs.report, outputs.html) if file]
     if outputs.detach and (request.sites or outputs.out or files):
-        raise BadRequestError("--detach does not wait, so it takes no --site, --out, --report or --html")
+        raise BadRequestError(
+            "--detach does not wait, so it takes no --site, --out, --report or --html"
+        )
     folders = destinations(outputs.out, request.outputs) if outputs.out else {}
     for folder in folders.values():
         check_destination(folder, overwrite=request.overwrite)
