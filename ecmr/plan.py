@@ -4,6 +4,7 @@ A step takes the files that the steps before it left at its own site, and the sh
 addressed to it. Actions never name those files, so the controller cannot relabel data.
 """
 
+import hashlib
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -18,6 +19,7 @@ class InputFile(Model):
     size: int = Field(ge=0)
     modified: int
     splittable: bool
+    changed: int = 0
 
 
 class Split(Model):
@@ -26,6 +28,20 @@ class Split(Model):
     file: InputFile
     start: int
     length: int
+
+    @property
+    def version(self) -> str:
+        """Differs for any other split, and for this one once its file has changed."""
+        return _digest(self.model_dump_json(exclude={"number"}))
+
+
+def copy_key(source: str, version: str) -> str:
+    """Names a copy of a split that another site keeps."""
+    return _digest(f"{source} {version}")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class Shard(Model):
@@ -78,6 +94,8 @@ class SendSplits(Placed):
     target: str
     splits: list[Split]
     zstd_level: int | None
+    held: bool = False
+    """The target has copies, so only the splits' names and the leave to use them travel."""
 
 
 class Map(RunsPrograms):

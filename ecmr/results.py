@@ -101,6 +101,8 @@ class StepResult(Model):
     listings: dict[str, Listing] = Field(default_factory=dict)
     rules: ExportRules | None = None
     """With listings: the site's own, narrowed by those that the job's data has inherited."""
+    copies: list[str] = Field(default_factory=list)
+    """Of other sites' splits, by `copy_key`."""
     partials: Partials | None = None
     census: Census | None = None
     routed: Routed | None = None

@@ -88,5 +88,6 @@ def input_file(entry: Entry) -> InputFile:
         path=entry.path,
         size=entry.size,
         modified=entry.modified,
+        changed=entry.changed,
         splittable=is_splittable(entry.name),
     )

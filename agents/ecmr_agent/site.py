@@ -7,6 +7,7 @@ from ecmr.exports import USERS, ExportRules, Level
 from ecmr_agent.controller_api import ControllerApi
 from ecmr_agent.engines.base import Engine
 from ecmr_agent.file_cache import FileCache
+from ecmr_agent.hot_data import HotData
 from ecmr_agent.outputs import OutputClaims
 from ecmr_agent.roots import Roots
 from ecmr_agent.transports.config import Transports
@@ -22,6 +23,7 @@ class Site:
     engine: Engine
     transports: Transports
     files: FileCache
+    hot_data: HotData
     controller: ControllerApi
     threads: int
     """For the agent's own work on records."""

@@ -81,7 +81,8 @@ def report(job: Job, now: float) -> api.Report:
     by_activity: Counter[str] = Counter()
     by_link: Counter[tuple[str, str]] = Counter()
     for step, shipment in _shipments(job):
-        by_activity[_ACTIVITIES[step.action.kind]] += shipment.sent_bytes
+        names_only = isinstance(step.action, plan.SendSplits) and step.action.held
+        by_activity["keys" if names_only else _ACTIVITIES[step.action.kind]] += shipment.sent_bytes
         by_link[shipment.source, shipment.target] += shipment.sent_bytes
     profiles = job.world.profiles if job.world else {}
     return api.Report(

@@ -12,6 +12,7 @@ from ecmr.spec import JobSpec, Strategy
 from ecmr_controller.planning.balance import Balance
 from ecmr_controller.planning.network import Budget, Floats, transfer_seconds
 from ecmr_controller.plans import placement, topology
+from ecmr_controller.plans.copies import Copies
 from ecmr_controller.plans.model import Job, results
 from ecmr_controller.plans.placement import SplitsBySite
 from ecmr_controller.plans.rates import map_rates
@@ -41,7 +42,8 @@ def outlook(situation: Situation, splits: SplitsBySite, now: float) -> Outlook:
     sizes = np.array([size_of(own) for own in splits], float)
     reserve = exchange_reserve(situation, sizes)
     problem = placement.map_problem(situation, splits, reserve, now)
-    balance = placement.place(situation, problem)
+    copies = Copies(situation)
+    balance = copies.place(splits, problem)
     moved = placement.moved_bytes(balance)
     mapped = sizes - moved.sum(axis=1) + moved.sum(axis=0)
     exchange, exchange_s, volumes = _after_mapping(situation, mapped)
@@ -50,7 +52,7 @@ def outlook(situation: Situation, splits: SplitsBySite, now: float) -> Outlook:
     bottleneck = balance.bottleneck.describe(names)
     if not map_limits:
         bottleneck = _exchange_bottleneck(situation, volumes, exchange_s)
-    volumes = volumes + moved / problem.compression_ratio
+    volumes = volumes + copies.bytes_to_send(splits, balance) / problem.compression_ratio
     modelled_s = balance.map_phase_s + exchange_s
     unexplained_s = situation.lesson.unexplained_s.get(way_of_running(situation.spec), 0)
     prediction = Prediction(

@@ -13,6 +13,7 @@ from ecmr.plan import Combine, Map, SendSplits, SiteAction, Split
 from ecmr_controller.planning.balance import Balance, MapProblem, Move
 from ecmr_controller.planning.network import transfer_seconds
 from ecmr_controller.plans import placement, topology
+from ecmr_controller.plans.copies import Copies
 from ecmr_controller.plans.forecast import added, exchange_reserve, outlook
 from ecmr_controller.plans.model import Amendment, Step, decision, ids, site_step
 from ecmr_controller.plans.placement import SplitsBySite
@@ -71,7 +72,7 @@ def revise(situation: Situation, now: float) -> Amendment | None:
     except BadRequestError:
         return unchanged
     problem = placement.map_problem(situation, movable, reserve, now)
-    plan = placement.place(situation, problem)
+    plan = Copies(situation).place(movable, problem)
     if not _is_better(situation, problem, plan, waiting):
         return unchanged
     amendment = _Builder(situation).build(movable, plan.moves, sample=False)
@@ -120,7 +121,7 @@ class _Builder:
             situation.choices,
             situation.scan_place,
         )
-        self.profiles = situation.world.profiles
+        self.profiles, self.copies = situation.world.profiles, Copies(situation)
         self.numbers = count(situation.job.steps_made)
         steps = situation.steps_of(SendSplits, Map, Combine)
         self.kept = [step for step in steps if not step.is_withdrawable]
@@ -166,12 +167,17 @@ class _Builder:
             level = topology.zstd_level(
                 rate, ratio, SENDER_CPU_WEIGHT / self.profiles[source].slots
             )
-        for batch in batches(splits, self.profiles[target].slots):
-            action = SendSplits(place=self.place, target=target, splits=batch, zstd_level=level)
-            # Two at once, so that the link stays full while a step is reported and issued.
-            self._add(
-                source, action, targets=[target], lane=self.place.step_id("to", target), window=2
-            )
+        by_held = defaultdict(list)
+        for split in splits:
+            by_held[move.target in self.copies.holders(move.source, split)].append(split)
+        for held in (True, False):
+            for batch in batches(by_held[held], self.profiles[target].slots):
+                action = SendSplits(
+                    place=self.place, target=target, splits=batch, zstd_level=level, held=held
+                )
+                # Two at once, so that the link stays full while a step is reported and issued.
+                lane = None if held else self.place.step_id("to", target)
+                self._add(source, action, targets=[target], lane=lane, window=2)
 
     def _map(self, site: str, own: list[Split], sends: list[Step], sample: bool) -> None:
         profile = self.profiles[site]

@@ -32,6 +32,10 @@ class Item(Model):
     """A split's URI at home, a run's stream, or a part's file name."""
     start: int = 0
     length: int = 0
+    version: str | None = None
+    """Of a split that is worth keeping."""
+    held: bool = False
+    """The split's bytes are left out, as the receiver has kept them."""
 
 
 Cargo = Iterable[tuple[Item, Iterable[bytes]]]

@@ -1,7 +1,7 @@
 """Moving splits, mapping them, and combining the output into partials."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,31 +10,17 @@ from ecmr.plan import Combine, Map, SendSplits, Split
 from ecmr.results import StepResult
 from ecmr_agent.engines.base import MapTask, Work
 from ecmr_agent.inputs import check_unchanged
-from ecmr_agent.records.splits import portable_split
 from ecmr_agent.records.staged import RecordBlock, gather
 from ecmr_agent.roots import is_within
-from ecmr_agent.shipping.stream import Item
 from ecmr_agent.steps.context import StepContext
+from ecmr_agent.steps.moved_splits import moved_task, split_cargo
 from ecmr_agent.steps.parts import keep_parts
 from ecmr_agent.steps.spools import Spools
 
 
 def send_splits(context: StepContext, action: SendSplits) -> StepResult:
     _check_inputs(context, action.splits)
-    storage = context.storage
-    cargo = (
-        (
-            Item(
-                kind="split",
-                number=split.number,
-                name=storage.uri(split.file.path),
-                start=split.start,
-                length=split.length,
-            ),
-            portable_split(storage, split.file.path, split.start, split.length),
-        )
-        for split in action.splits
-    )
+    cargo = split_cargo(context, action)
     context.ship("raw", {action.target: cargo}, {action.target: action.zstd_level})
     _check_inputs(context, action.splits)
     return StepResult()
@@ -43,7 +29,7 @@ def send_splits(context: StepContext, action: SendSplits) -> StepResult:
 def map_splits(context: StepContext, action: Map) -> StepResult:
     _check_inputs(context, action.splits)
     tasks = [_home_task(context, split) for split in action.splits]
-    tasks += [_moved_task(context, item, blocks) for _, item, blocks in context.received("split")]
+    tasks += [moved_task(context, *arrival) for arrival in context.received("split")]
     engine, spec, parts = context.site.engine, context.scan.spec, []
     if spec.reducers == 0:
         dataset = context.stage.consumers(context.scan)[0].reductions[0].dataset
@@ -107,14 +93,3 @@ def _is_made_by_job(context: StepContext, path: str) -> bool:
 def _home_task(context: StepContext, split: Split) -> MapTask:
     path, place = split.file.path, (split.start, split.length)
     return MapTask(split.number, context.storage.uri(path), *place, path, *place)
-
-
-def _moved_task(context: StepContext, item: Item, blocks: Iterable[bytes]) -> MapTask:
-    _, dot, extension = posixpath.basename(item.name).rpartition(".")
-    suffix = f".{extension}" if dot and extension.isascii() and extension.isalnum() else ""
-    path = f"{context.landing}/split-{item.number}{suffix[:16]}"
-    context.spent.append(path)
-    # After a restart, a YARN job may be reading the file already.
-    landed = context.storage.stat(path) if context.is_repeat else None
-    size = landed.size if landed else context.storage.write(path, blocks)
-    return MapTask(item.number, item.name, item.start, item.length, path, 0, size)

@@ -16,6 +16,7 @@ from ecmr_agent.inputs import InputPattern, input_file
 from ecmr_agent.outputs import OutputFolder, inherited_rules
 from ecmr_agent.roots import Roots
 from ecmr_agent.steps.context import StepContext
+from ecmr_agent.steps.moved_splits import copies_folder
 from ecmr_agent.storage.base import Storage
 from ecmr_agent.workspace import JobRecord, OutputRecord
 
@@ -61,13 +62,31 @@ def prepare(context: StepContext, action: Prepare) -> StepResult:
             blanks = [f"{record.staging}/blank{name}/task-{number}" for number in range(tasks)]
             context.in_parallel(lambda path: roots.storage.write(path, []), blanks)
             listings[name] = _listing_of(context, blanks)
-    return StepResult(listings=listings, rules=site.rules & record.input_rules)
+    files = [file for name in patterns for file in listings[name].files]
+    copies = _tend_hot_data(context, action, files) if program.settings.cache else []
+    return StepResult(listings=listings, rules=site.rules & record.input_rules, copies=copies)
 
 
 def list_parts(context: StepContext, action: ListParts) -> StepResult:
     listing = _listing_of(context, [context.whole(part) for part in context.inputs("part")])
     return StepResult(
         listings={"": listing}, rules=context.site.rules & context.workspace.inherited_rules()
+    )
+
+
+def _tend_hot_data(context: StepContext, action: Prepare, files: Sequence[InputFile]) -> list[str]:
+    """Returns the copies of other sites' splits that this job may use."""
+    hot, storage, job = context.site.hot_data, context.site.input_roots.storage, context.command.job
+    if not action.dry_run:
+        hot.usage.note(job, (file.path for file in files))
+        hot.replicas.adjust(storage, action.submitter, files, hot.usage.is_hot)
+    workspaces = context.workspace.folder.parent
+    return hot.copies.offer(
+        storage,
+        job,
+        copies_folder(context, action.submitter),
+        hot.usage.recent_jobs,
+        is_running=lambda other: (workspaces / other).exists(),
     )
 
 

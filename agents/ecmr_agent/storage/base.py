@@ -17,6 +17,8 @@ class Entry:
     size: int
     modified: int
     """Compared only for equality, to notice a change."""
+    changed: int = 0
+    """Likewise, and differs even if the modification time was put back."""
 
     @property
     def name(self) -> str:

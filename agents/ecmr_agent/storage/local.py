@@ -35,7 +35,7 @@ class LocalStorage:
         except (FileNotFoundError, NotADirectoryError):
             return None
         is_folder = stat.S_ISDIR(status.st_mode)
-        return Entry(path, is_folder, status.st_size, status.st_mtime_ns)
+        return Entry(path, is_folder, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def entries(self, folder: str) -> list[Entry]:
         paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder))]

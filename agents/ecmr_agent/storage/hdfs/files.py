@@ -132,6 +132,12 @@ class HdfsStorage:
         with suppress(NotADirectoryError):
             self._client.call("DELETE", "DELETE", path, recursive="true")
 
+    def replicas(self, path: str) -> int:
+        return int(self._client.call("GET", "GETFILESTATUS", path)["FileStatus"]["replication"])
+
+    def set_replicas(self, path: str, count: int) -> None:
+        self._client.call("PUT", "SETREPLICATION", path, replication=str(count))
+
     def make_drop_box(self, path: str, group: str | None) -> None:
         """A private folder, to which members of `group` may add what only they and we can read."""
         self._client.call("PUT", "MKDIRS", posixpath.dirname(path), permission="711")
@@ -223,7 +229,8 @@ class _DataNodeSearch:
 
 
 def _entry(path: str, status: dict[str, Any]) -> Entry:
-    return Entry(path, status["type"] == "DIRECTORY", status["length"], status["modificationTime"])
+    is_folder = status["type"] == "DIRECTORY"
+    return Entry(path, is_folder, status["length"], status["modificationTime"], status["fileId"])
 
 
 def _host_and_port(uri: str) -> tuple[str, int]:

@@ -1,0 +1,21 @@
+"""CloudFlow's Shared Job Data Handler: input that many jobs read is kept near the compute."""
+
+from pathlib import Path
+
+from ecmr.model import GIB, Model, Size
+from ecmr_agent.hot_data.copies import Copies
+from ecmr_agent.hot_data.replicas import Replicas
+from ecmr_agent.hot_data.usage import Usage
+
+
+class CacheConfig(Model):
+    quota: Size = 10 * GIB
+    """For copies of other sites' splits, and as much again for extra HDFS replicas."""
+
+
+class HotData:
+    def __init__(self, config: CacheConfig, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self.usage = Usage(folder / "usage.json")
+        self.copies = Copies(folder / "copies.json", config.quota)
+        self.replicas = Replicas(folder / "replicas.json", config.quota)

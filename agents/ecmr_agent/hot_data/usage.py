@@ -1,0 +1,39 @@
+"""Which of this site's files are hot: read by 3 of its last 5 jobs."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import xxhash
+from pydantic import BaseModel
+
+from ecmr_agent.hot_data.ledger import Ledger
+
+JOBS_REMEMBERED = 5
+JOBS_TO_BE_HOT = 3
+
+
+class _History(BaseModel):
+    jobs: dict[str, set[int]] = {}
+    """The hashes of each job's input paths, the oldest job first."""
+
+
+class Usage:
+    def __init__(self, path: Path) -> None:
+        self._ledger = Ledger(path, _History)
+
+    @property
+    def recent_jobs(self) -> list[str]:
+        return list(self._ledger.content.jobs)
+
+    def note(self, job: str, paths: Iterable[str]) -> None:
+        with self._ledger.changing() as history:
+            jobs = history.jobs | {job: set(map(_hashed, paths))}
+            history.jobs = dict(list(jobs.items())[-JOBS_REMEMBERED:])
+
+    def is_hot(self, path: str) -> bool:
+        wanted = _hashed(path)
+        return sum(wanted in read for read in self._ledger.content.jobs.values()) >= JOBS_TO_BE_HOT
+
+
+def _hashed(path: str) -> int:
+    return xxhash.xxh3_64_intdigest(path.encode())

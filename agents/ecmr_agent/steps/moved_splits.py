@@ -1,0 +1,59 @@
+"""Sending splits to another site, and taking them in there: as bytes, or by name if it has them."""
+
+import posixpath
+from collections.abc import Iterable, Iterator
+
+from ecmr.errors import StorageError
+from ecmr.plan import SendSplits, Split, copy_key
+from ecmr_agent.engines.base import MapTask
+from ecmr_agent.records.splits import portable_split
+from ecmr_agent.shipping.stream import Item
+from ecmr_agent.steps.context import StepContext
+
+
+def copies_folder(context: StepContext, submitter: str) -> str:
+    return posixpath.dirname(context.site.engine.staging_folder(submitter)) + "/copies"
+
+
+def split_cargo(context: StepContext, action: SendSplits) -> Iterator[tuple[Item, Iterable[bytes]]]:
+    storage = context.storage
+    for split in action.splits:
+        path, place = split.file.path, (split.start, split.length)
+        item = Item(
+            kind="split",
+            number=split.number,
+            name=storage.uri(path),
+            start=split.start,
+            length=split.length,
+            version=split.version if action.held or _is_worth_keeping(context, split) else None,
+            held=action.held,
+        )
+        if action.held:
+            # A copy is no way round the file's permissions.
+            list(storage.read(path, split.start, 1))
+        yield item, [] if action.held else portable_split(storage, path, *place)
+
+
+def moved_task(context: StepContext, source: str, item: Item, blocks: Iterable[bytes]) -> MapTask:
+    _, dot, extension = posixpath.basename(item.name).rpartition(".")
+    suffix = f".{extension[:15]}" if dot and extension.isascii() and extension.isalnum() else ""
+    copies, storage = context.site.hot_data.copies, context.storage
+    if item.version and (item.held or copies.has_room(item.length)):
+        key, submitter = copy_key(source, item.version), context.workspace.record.submitter
+        path = f"{copies_folder(context, submitter)}/{key}{suffix}"
+        if not (entry := storage.stat(path)) and item.held:
+            raise StorageError(f"the kept copy of {item.name} has vanished; run the job again")
+        copies.use(path, key, entry.size if entry else item.length, context.command.job, submitter)
+        size = entry.size if entry else storage.write(path, blocks)
+        storage.sync(path)
+        copies.use(path, key, size, context.command.job, submitter)
+    else:
+        context.spent.append(path := f"{context.landing}/split-{item.number}{suffix}")
+        # After a restart, a YARN job may be reading the file already.
+        entry = storage.stat(path) if context.is_repeat else None
+        size = entry.size if entry else storage.write(path, blocks)
+    return MapTask(item.number, item.name, item.start, item.length, path, 0, size)
+
+
+def _is_worth_keeping(context: StepContext, split: Split) -> bool:
+    return context.scan.spec.cache and context.site.hot_data.usage.is_hot(split.file.path)
