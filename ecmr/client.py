@@ -5,7 +5,7 @@ import os
 import textwrap
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -19,7 +19,8 @@ from ecmr.documents import load_document
 from ecmr.errors import BadRequestError, TooLargeError, UnavailableError
 from ecmr.http import checked
 from ecmr.model import Model
-from ecmr.spec import JobSpec
+from ecmr.operations import AuditEntry, Check, Drain
+from ecmr.submission import Submission
 from ecmr.tls import trusting
 
 RECONNECT_SECONDS = 60.0
@@ -70,16 +71,31 @@ class Client:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
             if digest not in self._call("GET", "/files", params={"sha256": digest}).json():
-                file.seek(0)
                 return self._one(api.UploadedFile, "POST", "/files", content=file).sha256
         return digest
 
-    def submit(self, spec: JobSpec, idempotency_key: str | None = None) -> api.JobStatus:
-        """A repeat with the same key returns the first job in place of starting another."""
-        headers = {"idempotency-key": quote(idempotency_key or uuid.uuid4().hex)}
-        return self._one(api.JobStatus, "POST", "/jobs", json=_json(spec), headers=headers)
+    def submit(self, spec: Submission, idempotency_key: str | None = None) -> api.JobStatus:
+        """A repeat with the same key returns the first job in place of starting another.
 
-    def plan(self, spec: JobSpec) -> api.Forecast:
+        If the answer is lost, this asks again under the same key, for up to a minute.
+        """
+        headers = {"idempotency-key": quote(idempotency_key or uuid.uuid4().hex)}
+        give_up_at = None
+        while True:
+            try:
+                return self._one(api.JobStatus, "POST", "/jobs", json=_json(spec), headers=headers)
+            except UnavailableError as error:
+                never_sent = isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
+                if give_up_at is None and never_sent:
+                    raise
+                give_up_at = give_up_at or time.monotonic() + RECONNECT_SECONDS
+                if time.monotonic() > give_up_at:
+                    raise UnavailableError(
+                        f"{error}; the job may have started, so look for it in `ecmr jobs`"
+                    ) from error
+            time.sleep(0.5)
+
+    def plan(self, spec: Submission) -> api.Forecast:
         return self._one(api.Forecast, "POST", "/plans", json=_json(spec), timeout=None)
 
     def jobs(self, limit: int = 100) -> list[api.JobStatus]:
@@ -152,6 +168,29 @@ class Client:
     def remove_site(self, name: str) -> None:
         self._call("DELETE", f"/sites/{_segment(name)}")
 
+    def drain_site(self, name: str) -> list[str]:
+        """Keeps new jobs from starting at the site, and returns those that still run there."""
+        return self._one(Drain, "PUT", f"/sites/{_segment(name)}/drain").running
+
+    def undrain_site(self, name: str) -> None:
+        self._call("DELETE", f"/sites/{_segment(name)}/drain")
+
+    def doctor(self, sites: Sequence[str] = ()) -> list[Check]:
+        return self._many(Check, "POST", "/doctor", params={"site": sites}, timeout=None)
+
+    def audit(
+        self,
+        limit: int = 100,
+        *,
+        job: str | None = None,
+        actor: str | None = None,
+        before: int | None = None,
+    ) -> list[AuditEntry]:
+        """The newest first; `before` is the id of an entry."""
+        query = {"limit": limit, "job": job, "actor": actor, "before": before}
+        given = {name: value for name, value in query.items() if value is not None}
+        return self._many(AuditEntry, "GET", "/audit", params=given)
+
     def probe_links(self) -> list[api.Site]:
         """Measures the links now, and returns when that is done."""
         return self._many(api.Site, "POST", "/links/probe", timeout=None)
@@ -172,13 +211,24 @@ class Client:
         return [model.model_validate(item) for item in self._call(method, path, **options).json()]
 
     def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
-        with self._reaching():
-            return checked(self._http.request(method, path, **options))
+        with self._stream(path, method, **options) as response:
+            response.read()
+            return response
 
     @contextmanager
-    def _stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
-        with self._reaching(), self._http.stream("GET", path, **options) as response:
-            yield checked(response)
+    def _stream(self, path: str, method: str = "GET", **options: Any) -> Iterator[httpx.Response]:
+        """Waits as long as a rate limit asks, for up to a minute in all."""
+        give_up_at = time.monotonic() + RECONNECT_SECONDS
+        while True:
+            if file := options.get("content"):
+                file.seek(0)
+            with self._reaching(), self._http.stream(method, path, **options) as response:
+                wait_s = _retry_after(response)
+                if wait_s is None or time.monotonic() + wait_s > give_up_at:
+                    yield checked(response)
+                    return
+                response.read()
+            time.sleep(wait_s)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -188,6 +238,11 @@ class Client:
             raise UnavailableError(
                 f"no full answer from the controller at {self.config.url}: {error}"
             ) from error
+
+
+def _retry_after(response: httpx.Response) -> int | None:
+    seconds = response.headers.get("retry-after", "")
+    return int(seconds) if response.status_code == 429 and seconds.isdecimal() else None
 
 
 def _lines(response: httpx.Response) -> Iterator[bytes]:

@@ -18,6 +18,8 @@ PROTOCOL_VERSION = 1
 """Covers these messages, the record format and the shipment format."""
 
 POLL_SECONDS = 10.0
+TRIAL_SECONDS = 180
+PROBE_PREFIX = "probe-"
 
 
 class JoinToken(Model):
@@ -139,7 +141,28 @@ class CloseProbe(Model):
     probe: Identifier
 
 
-Request = FetchPart | RemoveDataset | OpenProbe | RunProbe | CloseProbe
+class Identify(Model):
+    kind: Literal["identify"] = "identify"
+
+
+class TryStorage(Model):
+    kind: Literal["try-storage"] = "try-storage"
+    submitter: str
+
+
+class TryEngine(Model):
+    kind: Literal["try-engine"] = "try-engine"
+    submitter: str
+
+
+class TryPeer(Model):
+    kind: Literal["try-peer"] = "try-peer"
+    folder: str
+    peer: Peer
+
+
+Trial = Identify | TryStorage | TryEngine | TryPeer
+Request = FetchPart | RemoveDataset | OpenProbe | RunProbe | CloseProbe | Trial
 
 
 class Errand(Model):
@@ -154,6 +177,8 @@ class ErrandResult(Model):
     cause: Literal["forbidden", "unreachable", "other"] = "other"
     offer: dict[str, str] = Field(default_factory=dict)
     measurement: Measurement | None = None
+    detail: str = ""
+    clock: float | None = None
 
 
 class Poll(Model):

@@ -5,6 +5,7 @@ import os
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import uvicorn
 from starlette.requests import Request
@@ -13,6 +14,8 @@ from starlette.types import ASGIApp
 
 from ecmr.errors import BadRequestError, ConflictError, EcmrError
 from ecmr.http import status_code
+
+LogFormat = Literal["text", "json"]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ecmr.errors import BadRequestError, EcmrError
-from ecmr_cli.commands import admin, daemons, datasets, demo, jobs, planning, running
+from ecmr_cli.commands import admin, daemons, datasets, demo, jobs, operations, planning, running
 
 app = typer.Typer(
     help="Run one MapReduce job over data in several data centres.",
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for module in (demo, running, planning, jobs, datasets, admin, daemons):
+for module in (demo, running, planning, jobs, datasets, admin, operations, daemons):
     app.add_typer(module.app)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
@@ -14,6 +14,7 @@ from ecmr.files import write_private
 from ecmr.serving import Address, claim_state_folder, listen, reload_certificate, tls_server
 from ecmr_controller.api.app import create_app
 from ecmr_controller.config import ControllerConfig
+from ecmr_controller.retention import sweep
 from ecmr_controller.services import Services
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,18 @@ class Controller:
         scheduler.add_job(self.services.jobs.reconcile, "interval", seconds=RECONCILE_EVERY_S)
         scheduler.add_job(self.services.prober.refresh, "interval", seconds=LOOK_FOR_STALE_LINKS_S)
         scheduler.add_job(self._renew_certificate, "interval", days=1)
+        scheduler.add_job(
+            sweep,
+            "interval",
+            [self.services, config.keep],
+            hours=1,
+            next_run_time=datetime.now(UTC),
+        )
         self.server = tls_server(create_app(self.services, scheduler), *self._certificate())
         self._write_admin_file()
 
     def run(self) -> None:
-        log.info("listening at %s; the API is described at /docs", self.services.url)
+        log.info("listening at %s: the dashboard is there, and the API at /docs", self.services.url)
         self.server.run([self._listener])
 
     def _certificate(self) -> tuple[Path, Path]:

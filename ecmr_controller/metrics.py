@@ -42,7 +42,7 @@ def count_change(before: Job, after: Job) -> None:
             _MAKESPAN.observe(after.committed_at - after.submitted_at)
 
 
-def exposition(active: Iterable[Job], sites: Iterable[Site], draining: set[str]) -> bytes:
+def exposition(active: Iterable[Job], sites: Iterable[Site]) -> bytes:
     now = CollectorRegistry()
 
     def gauge(name: str, description: str, *labels: str) -> Gauge:
@@ -59,7 +59,7 @@ def exposition(active: Iterable[Job], sites: Iterable[Site], draining: set[str])
     rates = gauge("link_bytes_per_second", "As last measured.", "source", "target")
     for site in filter(lambda site: site.joined, sites):
         online.labels(site.name).set(site.online)
-        drained.labels(site.name).set(site.name in draining)
+        drained.labels(site.name).set(site.draining)
         slots.labels(site.name).set(site.slots or 0)
         for link in site.links:
             rates.labels(link.source, link.target).set(link.rate)

@@ -1,7 +1,5 @@
 """The controller's parts, wired together."""
 
-from urllib.parse import quote
-
 from ecmr import api
 from ecmr.protocol import JoinToken
 from ecmr_controller.audit import AuditLog
@@ -9,6 +7,7 @@ from ecmr_controller.authority import Authority
 from ecmr_controller.catalogue import DataManager
 from ecmr_controller.changes import Changes
 from ecmr_controller.config import ControllerConfig
+from ecmr_controller.dashboard.sessions import Sessions
 from ecmr_controller.errands import Errands
 from ecmr_controller.jobs import views
 from ecmr_controller.jobs.manager import JobManager
@@ -16,7 +15,7 @@ from ecmr_controller.links import ALL, LinkTable
 from ecmr_controller.plans.model import Job
 from ecmr_controller.probing import LinkProber
 from ecmr_controller.sites import SiteDirectory
-from ecmr_controller.store.database import Database
+from ecmr_controller.store.database import Database, sqlite_url
 from ecmr_controller.tokens import Tokens, moment
 from ecmr_controller.uploads import Uploads
 
@@ -24,17 +23,17 @@ from ecmr_controller.uploads import Uploads
 class Services:
     def __init__(self, config: ControllerConfig, url: str) -> None:
         state = config.state
+        self.config = config
         self.url = url
         self.authority = Authority(state)
         self.trusted_ca: str | None = self.authority.pem
         if config.certificate:
             self.trusted_ca = config.ca.read_text() if config.ca else None
-        self.database = Database(
-            config.database or f"sqlite:///{quote(str(state.resolve()))}/ecmr.db"
-        )
+        self.database = Database(config.database or sqlite_url(state))
         self.changes = Changes()
         self.audit = AuditLog(self.database)
         self.tokens = Tokens(self.database)
+        self.sessions = Sessions(self.tokens)
         self.sites = SiteDirectory(self.database)
         self.links = LinkTable(self.database)
         self.uploads = Uploads(state / "files")
@@ -55,7 +54,7 @@ class Services:
         return views.status(job, self.jobs.progress.get(job.id, {}), self.sites.away_seconds)
 
     def site_list(self) -> list[api.Site]:
-        profiles = self.sites.profiles
+        profiles, draining = self.sites.profiles, self.sites.draining
         summary = self.links.summary(profiles)
         listed = []
         for name in self.sites.names:
@@ -72,6 +71,7 @@ class Services:
                     name=name,
                     joined=True,
                     online=self.sites.is_online(name),
+                    draining=name in draining,
                     address=profile.endpoint.address,
                     engine=profile.engine,
                     transport=profile.endpoint.transport,

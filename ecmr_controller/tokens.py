@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from ecmr import api
 from ecmr.api import Role
-from ecmr.errors import ConflictError, NotFoundError
+from ecmr.errors import BadRequestError, ConflictError, ForbiddenError, NotFoundError
 from ecmr_controller.store.database import Database, put
 from ecmr_controller.store.schema import tokens
 
@@ -33,14 +33,20 @@ class User:
     name: str
     role: Role
     expires_at: float | None = None
+    watches: str | None = None
 
     @property
     def scope(self) -> str | None:
         """Whose jobs and datasets the user may see; None for everybody's."""
-        return None if self.role == Role.ADMIN else self.name
+        return None if self.role == Role.ADMIN else self.watches or self.name
 
     def may_see(self, owner: str) -> bool:
         return self.scope in (None, owner)
+
+    def check_role(self, needed: Role) -> None:
+        ranks = list(Role)
+        if ranks.index(self.role) < ranks.index(needed):
+            raise ForbiddenError(f"this needs the role {needed}, and the token has {self.role}")
 
 
 class Tokens:
@@ -51,23 +57,31 @@ class Tokens:
         self._lock = threading.Lock()
         with database.transaction() as connection:
             rows = connection.execute(sa.select(tokens))
-            self._users = {r.digest: User(r.name, Role(r.role), r.expires_at) for r in rows}
+            self._users = {
+                r.digest: User(r.name, Role(r.role), r.expires_at, r.watches) for r in rows
+            }
 
     def user_with(self, secret: str) -> User | None:
-        user = self._users.get(digest_of(secret))
+        return self.user_with_digest(digest_of(secret))
+
+    def user_with_digest(self, digest: str) -> User | None:
+        user = self._users.get(digest)
         return user if user and (user.expires_at or float("inf")) > time.time() else None
 
     def listed(self) -> list[api.Token]:
         return [
-            api.Token(name=u.name, role=u.role, expires_at=u.expires_at and moment(u.expires_at))
+            api.Token(**vars(u) | {"expires_at": u.expires_at and moment(u.expires_at)})
             for u in sorted(self._users.values(), key=lambda user: user.name)
         ]
 
     def add(self, token: api.NewToken) -> str:
+        if token.watches and token.role != Role.VIEWER:
+            raise BadRequestError("only a token with the role viewer can watch another user")
         with self._lock:
             if any(user.name == token.name for user in self._users.values()):
                 raise ConflictError(f"there is a token named {token.name}; revoke it first")
-            return self._store(User(token.name, token.role, time.time() + token.lifetime))
+            expires_at = time.time() + token.lifetime
+            return self._store(User(token.name, token.role, expires_at, token.watches))
 
     def reset_first_admin(self) -> str:
         with self._lock:

@@ -5,7 +5,8 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Container
 from pathlib import Path
 
 from ecmr.errors import StorageError
@@ -14,6 +15,7 @@ from ecmr.errors import StorageError
 class Uploads:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._lock = threading.Lock()
         self._drafts = folder / "drafts"
         shutil.rmtree(self._drafts, ignore_errors=True)
         self._drafts.mkdir(parents=True)
@@ -22,7 +24,19 @@ class Uploads:
         return self._folder / sha256
 
     def has(self, sha256: str) -> bool:
-        return self.path(sha256).exists()
+        """Whoever asks is about to use the file, so its time starts anew."""
+        with self._lock:
+            try:
+                os.utime(self.path(sha256))
+            except FileNotFoundError:
+                return False
+        return True
+
+    def forget_unused(self, cutoff: float, *, but: Container[str]) -> None:
+        for path in self._folder.glob("?" * 64):
+            with self._lock:
+                if path.name not in but and path.stat().st_mtime < cutoff:
+                    path.unlink()
 
     async def add(self, blocks: AsyncIterator[bytes]) -> str:
         digest = hashlib.sha256()

@@ -9,19 +9,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 from ecmr import tls
-from ecmr.errors import BadRequestError, NotFoundError
+from ecmr.errors import BadRequestError, EcmrError, NotFoundError
 from ecmr.exports import ExportRules
 from ecmr.files import write_private
-from ecmr.protocol import Hello, JoinToken, Poll, Profile, Welcome
+from ecmr.protocol import POLL_SECONDS, Hello, JoinToken, Poll, Profile, Welcome
 from ecmr.serving import Address, claim_state_folder, listen, reload_certificate, tls_server
 from ecmr_agent.config import AgentConfig
 from ecmr_agent.controller_api import ControllerApi, patiently
 from ecmr_agent.engines.config import open_engine
+from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.errands import Errands
 from ecmr_agent.executor import Executor
 from ecmr_agent.file_cache import FileCache
+from ecmr_agent.hot_data import HotData
 from ecmr_agent.identity import load_identity
 from ecmr_agent.inbox_server import inbox_app
 from ecmr_agent.outputs import OutputClaims
@@ -34,11 +38,13 @@ from ecmr_agent.storage.config import open_storage
 from ecmr_agent.storage.local import LocalStorage
 from ecmr_agent.transports.config import Transports
 from ecmr_agent.transports.https import PeerConnections
+from ecmr_agent.trials import Trials
 
 log = logging.getLogger(__name__)
 
 RENEW_CERTIFICATE_S = 24 * 3600
 PROGRESS_EVERY_S = 0.5
+TIDY_EVERY_S = 3600
 
 
 class Agent:
@@ -48,6 +54,7 @@ class Agent:
         self._forever = Stop()
         self._fatal: BaseException | None = None
         rules, address = ExportRules.parse(config.export), Address.parse(config.listen)
+        advertised = Address.parse(config.advertise) if config.advertise else None
         claim_state_folder(state)
         storage = open_storage(config.storage)
         engine = open_engine(config.engine, state, storage)
@@ -61,11 +68,7 @@ class Agent:
         if not identity.joined:
             patiently(controller.join, self._forever)
             identity.model_copy(update={"joined": True}).save(state)
-        host = (
-            patiently(controller.own_host, self._forever) if address.is_wildcard else address.host
-        )
-        bound = Address(host, self._listener.getsockname()[1])
-        self._address = str(Address.parse(config.advertise) if config.advertise else bound)
+        self._address = str(advertised or self._bound(address))
 
         self._key = tls.new_key()
         self._peer_trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -79,14 +82,19 @@ class Agent:
             engine=engine,
             transports=transports,
             files=FileCache(state / "files", controller),
+            hot_data=HotData(config.cache, state / "hot-data"),
             controller=controller,
             threads=min(engine.capacity().slots, os.cpu_count() or 1),
         )
         self._executor = Executor(self._site, state / "jobs")
         self._prober = Prober(config.probes, state, transports)
-        self._errands = Errands(self._site, self._prober, address.host)
+        self._errands = Errands(
+            self._site, self._prober, Trials(self._site, state / "doctor"), address.host
+        )
         self._welcome = self._greet()
         app = inbox_app(transports.inbox, lambda: self._welcome.ticket_key)
+        app.add_route("/healthz", self._health)
+        self._in_touch_at = time.monotonic()
         self._server = tls_server(app, state / "certificate.pem", state / "key.pem")
 
     def run(self) -> None:
@@ -94,6 +102,7 @@ class Agent:
         log.info("site %s is ready; peers reach it at %s", self._site.name, self._address)
         self._in_background(self._poll)
         self._in_background(self._tell_progress)
+        self._in_background(self._tidy)
         try:
             self._server.run([self._listener])
         finally:
@@ -101,6 +110,17 @@ class Agent:
             self._site.transports.close()
         if self._fatal:
             raise self._fatal
+
+    def _bound(self, address: Address) -> Address:
+        host = address.host
+        if address.is_wildcard:
+            host = patiently(self._controller.own_host, self._forever)
+        return Address(host, self._listener.getsockname()[1])
+
+    async def _health(self, _: Request) -> JSONResponse:
+        if time.monotonic() - self._in_touch_at > 2 * POLL_SECONDS:
+            return JSONResponse({"detail": "the agent cannot reach the controller"}, 503)
+        return JSONResponse({"status": "ok"})
 
     def _in_background(self, loop: Callable[[], None]) -> None:
         def guarded() -> None:
@@ -147,14 +167,17 @@ class Agent:
                 working_on=executor.working_on() + errands.working_on(), jobs=executor.jobs()
             )
             orders = self._controller.poll(state)
+            self._in_touch_at = time.monotonic()
             if orders.commands:
                 errands.stop_probes()
+            # First, as a dropped job frees its output folder for a new one.
+            for job in orders.drop:
+                executor.drop(job)
             for command in orders.commands:
+                log.info("job %s: step %s, attempt %d", command.job, command.step, command.attempt)
                 executor.start(command)
             for errand in orders.errands:
                 errands.start(errand)
-            for job in orders.drop:
-                executor.drop(job)
 
         while True:
             if time.monotonic() > self._renew_at or self._profile() != self._hello.profile:
@@ -166,6 +189,17 @@ class Agent:
         while True:
             self._forever.pause(PROGRESS_EVERY_S)
             self._executor.tell_progress()
+
+    def _tidy(self) -> None:
+        while True:
+            try:
+                self._site.files.evict_unused(self._executor.jobs)
+                if isinstance(self._site.engine, EmbeddedEngine):
+                    self._site.engine.evict_unused_archives()
+                self._errands.clear_abandoned_probes()
+            except (EcmrError, OSError) as error:
+                log.warning("cannot delete old files yet: %s", error)
+            self._forever.pause(TIDY_EVERY_S)
 
 
 def _roots(storage: Storage, names: list[str], state: Path) -> Roots:

@@ -6,8 +6,10 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from ecmr.model import Model, Rate
+from ecmr.serving import LogFormat
 from ecmr.spec import as_list
 from ecmr_agent.engines.config import EngineConfig
+from ecmr_agent.hot_data import CacheConfig
 from ecmr_agent.probes import ProbeConfig
 from ecmr_agent.storage.config import StorageConfig
 from ecmr_agent.transports.config import TransportConfig
@@ -27,6 +29,8 @@ class AgentConfig(Model):
     up: Rate | None = None
     down: Rate | None = None
     egress_prices: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
+    log_format: LogFormat = "text"
+    cache: CacheConfig = CacheConfig()
     engine: EngineConfig = Field({}, validate_default=True)
     storage: StorageConfig = Field({}, validate_default=True)
     transport: TransportConfig = Field({}, validate_default=True)

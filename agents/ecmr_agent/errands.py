@@ -1,8 +1,10 @@
-"""Work outside any job: fetching and removing datasets, and probing links."""
+"""Work outside any job: fetching and removing datasets, probing links, and trials."""
 
 import logging
 import threading
+import time
 from contextlib import suppress
+from importlib.metadata import version
 
 from ecmr import protocol
 from ecmr.errors import EcmrError, ForbiddenError, UnavailableError
@@ -12,15 +14,20 @@ from ecmr_agent.outputs import OutputFolder
 from ecmr_agent.probes import Prober
 from ecmr_agent.site import Site
 from ecmr_agent.stop import Stop
+from ecmr_agent.trials import Trials
 
 log = logging.getLogger(__name__)
 
+LONGEST_PROBE_S = 600
+
 
 class Errands:
-    def __init__(self, site: Site, prober: Prober, listen_host: str) -> None:
+    def __init__(self, site: Site, prober: Prober, trials: Trials, listen_host: str) -> None:
         self._site = site
         self._prober = prober
+        self._trials = trials
         self._listen_host = listen_host
+        self._probes_opened_at: dict[str, float] = {}
         self._running: dict[str, Stop] = {}
 
     def working_on(self) -> list[str]:
@@ -34,6 +41,20 @@ class Errands:
     def stop_probes(self) -> None:
         for stop in list(self._running.values()):
             stop.request()
+
+    def clear_abandoned_probes(self) -> None:
+        """Those that a crash, here or at the controller, has left in the inbox."""
+        inbox = self._site.transports.inbox
+        for entry in inbox.storage.entries(inbox.root) if inbox.storage.stat(inbox.root) else []:
+            opened_at = self._probes_opened_at.get(entry.name, float("-inf"))
+            is_old = time.monotonic() - opened_at > LONGEST_PROBE_S
+            if entry.name.startswith(protocol.PROBE_PREFIX) and is_old:
+                self._close_probe(entry.name)
+
+    def _close_probe(self, probe: str) -> None:
+        inbox = self._site.transports.inbox
+        inbox.storage.delete(f"{inbox.root}/{probe}")
+        self._probes_opened_at.pop(probe, None)
 
     def _run(self, errand: Errand) -> None:
         try:
@@ -55,7 +76,6 @@ class Errands:
 
     def _perform(self, errand: Errand) -> ErrandResult:
         site, request = self._site, errand.request
-        inbox = site.transports.inbox
         match request:
             case protocol.FetchPart():
                 folder = self._dataset(request)
@@ -65,6 +85,7 @@ class Errands:
             case protocol.RemoveDataset():
                 self._dataset(request).remove(request.job)
             case protocol.OpenProbe():
+                self._probes_opened_at[request.probe] = time.monotonic()
                 site.transports.open_inbox(request.probe)
                 if request.iperf3:
                     return ErrandResult(offer=self._prober.serve(self._listen_host))
@@ -73,7 +94,15 @@ class Errands:
                 found = self._prober.measure(request.peer, request.offer, request.folder, stop)
                 return ErrandResult(measurement=found)
             case protocol.CloseProbe():
-                inbox.storage.delete(f"{inbox.root}/{request.probe}")
+                self._close_probe(request.probe)
+            case protocol.Identify():
+                return ErrandResult(detail=version("ecmr"), clock=time.time())
+            case protocol.TryStorage():
+                return ErrandResult(detail=self._trials.storage(request.submitter))
+            case protocol.TryEngine():
+                return ErrandResult(detail=self._trials.engine(request.submitter))
+            case protocol.TryPeer():
+                return ErrandResult(detail=self._trials.peer(request.peer, request.folder))
         return ErrandResult()
 
     def _dataset(self, request: protocol.FetchPart | protocol.RemoveDataset) -> OutputFolder:

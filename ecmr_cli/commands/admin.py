@@ -1,10 +1,12 @@
 """`sites`, `site` and `token`."""
 
+import time
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from ecmr import figures
 from ecmr.api import NewToken, Role
 from ecmr.client import Client
 from ecmr.documents import validated
@@ -12,7 +14,7 @@ from ecmr_cli import display
 from ecmr_cli.options import AsJson
 
 app = typer.Typer()
-site_app = typer.Typer(help="Add or remove a site.", no_args_is_help=True)
+site_app = typer.Typer(help="Add, drain or remove a site.", no_args_is_help=True)
 token_app = typer.Typer(help="Give users access, or take it away.", no_args_is_help=True)
 app.add_typer(site_app, name="site")
 app.add_typer(token_app, name="token")
@@ -36,9 +38,10 @@ def sites(
         [
             (
                 site.name,
-                "online" if site.online else "offline" if site.joined else "not joined",
+                ("online" if site.online else "offline" if site.joined else "not joined")
+                + ", draining" * site.draining,
                 *(site.address, site.engine, site.slots, site.transport, site.export),
-                *map(display.rate, (site.up, site.down)),
+                *map(figures.rate, (site.up, site.down)),
             )
             for site in listed
         ],
@@ -49,8 +52,8 @@ def sites(
             ["from", "to", "rate", "by", "measured", "probes sent"],
             [
                 (
-                    *(link.source, link.target, display.rate(link.rate), link.method),
-                    *(display.age(link.measured_at), display.size(link.probe_bytes)),
+                    *(link.source, link.target, figures.rate(link.rate), link.method),
+                    *(figures.age(link.measured_at), figures.size(link.probe_bytes)),
                 )
                 for link in links
             ],
@@ -69,15 +72,36 @@ def remove_site(name: Name) -> None:
     Client.from_file().remove_site(name)
 
 
+@site_app.command("drain")
+def drain_site(name: Name) -> None:
+    """Start no more jobs at the site, and wait for those that run there. New ones queue."""
+    client, told = Client.from_file(), None
+    while running := client.drain_site(name):
+        if running != told:
+            display.note(f"waiting for {', '.join(told := running)}")
+        time.sleep(1)
+    display.note(f"site {name} is idle; `ecmr site undrain {name}` lets jobs start there again")
+
+
+@site_app.command("undrain")
+def undrain_site(name: Name) -> None:
+    """Let jobs start at the site again."""
+    Client.from_file().undrain_site(name)
+
+
 @token_app.command("add")
 def add_token(
     name: Name,
     role: Role = Role.SUBMITTER,
     lifetime: Annotated[str, Option(help="Such as `12h` or `90d`.")] = "90d",
+    watches: Annotated[
+        str | None, Option(metavar="USER", help="For a viewer: whose jobs and results it may read.")
+    ] = None,
 ) -> None:
     """Print a new user's settings file, for their `ECMR_CONFIG`."""
     client = Client.from_file()
-    token = validated(NewToken, {"name": name, "role": role, "lifetime": lifetime}, "the token")
+    fields = {"name": name, "role": role, "lifetime": lifetime, "watches": watches}
+    token = validated(NewToken, fields, "the token")
     print(client.config.model_copy(update={"token": client.add_token(token)}).as_yaml(), end="")
 
 
@@ -88,9 +112,14 @@ def list_tokens(as_json: AsJson = False) -> None:
     if as_json:
         return display.print_json(listed)
     return display.print_table(
-        ["name", "role", "expires"],
+        ["name", "role", "watches", "expires"],
         [
-            (t.name, t.role, f"{t.expires_at:%Y-%m-%d %H:%M} UTC" if t.expires_at else "never")
+            (
+                t.name,
+                t.role,
+                t.watches,
+                f"{t.expires_at:%Y-%m-%d %H:%M} UTC" if t.expires_at else "never",
+            )
             for t in listed
         ],
     )

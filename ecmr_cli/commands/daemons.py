@@ -1,6 +1,5 @@
-"""`controller` and `agent`."""
+"""`controller` and `agent`, and the controller's `backup` and `restore`."""
 
-import logging
 import os
 import signal
 import sys
@@ -9,9 +8,10 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from ecmr.documents import read_document, validated
+from ecmr.errors import BadRequestError
 from ecmr.model import Model
 
 app = typer.Typer()
@@ -26,6 +26,11 @@ Listen = Annotated[str | None, Option(metavar="HOST:PORT")]
 Advertise = Annotated[
     str | None, Option(metavar="HOST:PORT", help="The address that others use, if it differs.")
 ]
+Database = Annotated[
+    str | None,
+    Option(metavar="URL", envvar="ECMR_DATABASE", help="PostgreSQL, in place of SQLite."),
+]
+BackupFile = Annotated[Path, Argument(metavar="FILE", show_default=False)]
 UntilStdinCloses = Annotated[bool, Option("--until-stdin-closes", hidden=True)]
 
 
@@ -34,20 +39,19 @@ def controller(
     state: State = None,
     listen: Listen = None,
     advertise: Advertise = None,
-    database: Annotated[
-        str | None,
-        Option(metavar="URL", envvar="ECMR_DATABASE", help="PostgreSQL, in place of SQLite."),
-    ] = None,
+    database: Database = None,
     config: ConfigFile = None,
     until_stdin_closes: UntilStdinCloses = False,
 ) -> None:
     """Run the controller. Its first start writes DIR/admin.yaml."""
+    from ecmr_cli.logs import log_to_stderr
     from ecmr_controller.config import ControllerConfig
     from ecmr_controller.controller import Controller
 
     settings = _settings(
         ControllerConfig, config, state=state, listen=listen, advertise=advertise, database=database
     )
+    log_to_stderr(settings.log_format)
     _become_daemon(until_stdin_closes)
     Controller(settings).run()
 
@@ -56,7 +60,11 @@ def controller(
 def agent(
     join: Annotated[
         str | None,
-        Option(metavar="TOKEN", help="From `ecmr site add`, or `-` to read it from stdin."),
+        Option(
+            metavar="TOKEN",
+            envvar="ECMR_JOIN",
+            help="From `ecmr site add`, or `-` to read it from stdin.",
+        ),
     ] = None,
     state: State = None,
     data: Annotated[
@@ -78,6 +86,7 @@ def agent(
     from ecmr.protocol import JoinToken
     from ecmr_agent.agent import Agent
     from ecmr_agent.config import AgentConfig
+    from ecmr_cli.logs import log_to_stderr
 
     settings = _settings(
         AgentConfig,
@@ -88,9 +97,43 @@ def agent(
         advertise=advertise,
         export=export,
     )
+    # Hadoop's client and its like have no use for it.
+    os.environ.pop("ECMR_JOIN", None)
     token = sys.stdin.readline() if join == "-" else join
+    log_to_stderr(settings.log_format)
     _become_daemon(until_stdin_closes)
     Agent(settings, None if token is None else JoinToken.decode(token)).run()
+
+
+@app.command()
+def backup(
+    file: BackupFile, state: State = None, database: Database = None, config: ConfigFile = None
+) -> None:
+    """Save the controller's state, secrets included, in a new file. It may be running."""
+    from ecmr_controller.backup import back_up
+
+    back_up(*_controller_state(config, state, database), file)
+
+
+@app.command()
+def restore(
+    file: BackupFile, state: State = None, database: Database = None, config: ConfigFile = None
+) -> None:
+    """Fill an empty state folder and database from a backup."""
+    from ecmr_controller import backup
+
+    backup.restore(file, *_controller_state(config, state, database))
+
+
+def _controller_state(
+    config: Path | None, state: Path | None, database: str | None
+) -> tuple[Path, str | None]:
+    from ecmr_controller.config import ControllerConfig
+
+    if not (state or config):
+        raise BadRequestError("name the controller with --config FILE or --state DIR")
+    settings = _settings(ControllerConfig, config, state=state, database=database, listen="-")
+    return settings.state, settings.database
 
 
 def _settings(model: type[M], file: Path | None, **options: object) -> M:
@@ -99,11 +142,6 @@ def _settings(model: type[M], file: Path | None, **options: object) -> M:
 
 
 def _become_daemon(until_stdin_closes: bool) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    for package in ("ecmr_controller", "ecmr_agent"):
-        logging.getLogger(package).setLevel(logging.INFO)
-    # A pass that is still running when the next is due is no fault.
-    logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)
     # All state is on disk at all times, so a signal may end the process without waiting for work.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)

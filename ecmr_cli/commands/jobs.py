@@ -1,12 +1,15 @@
-"""`jobs`, `status`, `wait`, `logs`, `report` and `cancel`."""
+"""`jobs`, `status`, `wait`, `resume`, `logs`, `report` and `cancel`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ecmr import figures
 from ecmr.client import Client
 from ecmr_cli import display
 from ecmr_cli.following import exit_unless_succeeded, follow
+from ecmr_cli.job_page import write_job_page
 from ecmr_cli.options import AsJson, JobId
 
 app = typer.Typer()
@@ -23,7 +26,7 @@ def jobs(
     return display.print_table(
         ["id", "name", "state", "user", "submitted", "output"],
         [
-            (j.id, j.name, j.state, j.submitter, display.age(j.submitted_at), ", ".join(j.outputs))
+            (j.id, j.name, j.state, j.submitter, figures.age(j.submitted_at), ", ".join(j.outputs))
             for j in listed
         ],
     )
@@ -40,6 +43,8 @@ def status(job: JobId, as_json: AsJson = False) -> None:
         lines.append(f"waiting: {found.waiting_for}")
     if found.failure:
         lines.append(display.failure_text(found.failure))
+    if until := found.resumable_until:
+        lines.append(f"`ecmr resume {found.id}` works until {until:%Y-%m-%d %H:%M} UTC")
     lines += [f"  {one.site}: {one.activity}, {one.mapped:.0%} mapped" for one in found.sites]
     return print(display.printable("\n".join(lines)))
 
@@ -50,6 +55,13 @@ def wait(job: JobId) -> None:
     client = Client.from_file()
     exit_unless_succeeded(follow(client, job))
     display.note(display.summary(client.report(job)))
+
+
+@app.command()
+def resume(job: JobId) -> None:
+    """Go on with a failed job from its finished work, and wait for it as `wait` does."""
+    Client.from_file().resume(job)
+    wait(job)
 
 
 @app.command()
@@ -65,12 +77,22 @@ def logs(job: JobId, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def report(job: JobId, as_json: AsJson = False) -> None:
+def report(
+    job: JobId,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the job's dashboard page here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Show where a job's time and bytes went."""
-    found = Client.from_file().report(job)
+    client = Client.from_file()
+    if html:
+        write_job_page(client, job, html)
     if as_json:
-        return display.print_json(found)
-    return print(display.printable(display.summary(found)), display.timeline(found), sep="\n\n")
+        display.print_json(client.report(job))
+    elif not html:
+        found = client.report(job)
+        print(display.printable(display.summary(found)), display.timeline(found), sep="\n\n")
 
 
 @app.command()

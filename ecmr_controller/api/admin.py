@@ -3,7 +3,9 @@
 from fastapi import APIRouter
 
 from ecmr import api
+from ecmr.api import JobState
 from ecmr.model import SiteName
+from ecmr.operations import Drain
 from ecmr_controller.api.gate import Admin, Controller, Viewer
 from ecmr_controller.changes import site_topic
 
@@ -18,16 +20,37 @@ def list_sites(ecmr: Controller, user: Viewer) -> list[api.Site]:
 @router.post("/sites", status_code=201, tags=["sites"])
 def add_site(site: api.NewSite, ecmr: Controller, user: Admin) -> api.Secret:
     """Returns a join token, which works once and for a day. Call again for a new one."""
-    return api.Secret(token=ecmr.invite(site.name))
+    token = ecmr.invite(site.name)
+    ecmr.audit.record(user, "add-site", site.name)
+    return api.Secret(token=token)
 
 
 @router.delete("/sites/{name}", status_code=204, tags=["sites"])
 def remove_site(name: SiteName, ecmr: Controller, user: Admin) -> None:
     """Revokes the site's credential and fails the jobs that run there."""
     ecmr.sites.remove(name)
+    ecmr.audit.record(user, "remove-site", name)
     ecmr.links.forget(name)
     ecmr.jobs.reconcile()
     ecmr.changes.announce(site_topic(name))
+
+
+@router.put("/sites/{name}/drain", tags=["sites"])
+def drain_site(name: SiteName, ecmr: Controller, user: Admin) -> Drain:
+    """New jobs for the site wait in the queue; running ones finish. Repeat it to see which."""
+    if ecmr.sites.set_draining(name, True):
+        ecmr.audit.record(user, "drain-site", name)
+        # Waits out an admission that had not seen the change yet.
+        ecmr.jobs.reconcile()
+    started = (job for job in ecmr.jobs.active.values() if job.state != JobState.QUEUED)
+    return Drain(running=[job.id for job in started if name in job.sites])
+
+
+@router.delete("/sites/{name}/drain", status_code=204, tags=["sites"])
+def undrain_site(name: SiteName, ecmr: Controller, user: Admin) -> None:
+    if ecmr.sites.set_draining(name, False):
+        ecmr.audit.record(user, "undrain-site", name)
+        ecmr.jobs.reconcile()
 
 
 @router.post("/links/probe", tags=["sites"])
@@ -44,9 +67,13 @@ def list_tokens(ecmr: Controller, user: Admin) -> list[api.Token]:
 
 @router.post("/tokens", status_code=201, tags=["tokens"])
 def add_token(token: api.NewToken, ecmr: Controller, user: Admin) -> api.Secret:
-    return api.Secret(token=ecmr.tokens.add(token))
+    secret = ecmr.tokens.add(token)
+    detail = f"{token.role} of {token.watches}" if token.watches else token.role
+    ecmr.audit.record(user, "add-token", token.name, detail=detail)
+    return api.Secret(token=secret)
 
 
 @router.delete("/tokens/{name}", status_code=204, tags=["tokens"])
 def revoke_token(name: SiteName, ecmr: Controller, user: Admin) -> None:
     ecmr.tokens.revoke(name)
+    ecmr.audit.record(user, "revoke-token", name)

@@ -7,15 +7,18 @@ from importlib.metadata import version
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import Response
+from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
 
 from ecmr.api import Problem
 from ecmr.documents import describe_problems
-from ecmr.errors import EcmrError
+from ecmr.errors import BadRequestError, EcmrError
+from ecmr.http import status_code
 from ecmr.serving import error_response
-from ecmr_controller.api import admin, agents, datasets, jobs
-from ecmr_controller.api.gate import Gate
+from ecmr_controller.api import admin, agents, datasets, jobs, operations
+from ecmr_controller.api.gate import Gate, is_api
+from ecmr_controller.dashboard import routes as dashboard
 from ecmr_controller.services import Services
 
 
@@ -26,7 +29,8 @@ def create_app(services: Services, scheduler: AsyncIOScheduler) -> FastAPI:
         yield
         scheduler.shutdown(wait=False)
 
-    app = FastAPI(
+    # A script from elsewhere on /docs would share the dashboard's origin and session.
+    app = FastAPIOffline(
         title="ECMR",
         summary="One MapReduce job over data in several data centres.",
         version=version("ecmr"),
@@ -36,16 +40,25 @@ def create_app(services: Services, scheduler: AsyncIOScheduler) -> FastAPI:
     )
     app.state.services = services
     app.add_middleware(Gate, services=services)
-    app.add_exception_handler(EcmrError, error_response)
+    app.add_exception_handler(EcmrError, _refused)
     app.add_exception_handler(RequestValidationError, _invalid_request)
     app.add_exception_handler(ClientDisconnect, lambda request, error: Response(status_code=400))
-    for module in (agents, jobs, datasets, admin):
+    for module in (agents, jobs, datasets, admin, operations):
         app.include_router(module.router, prefix="/v1")
+    app.include_router(operations.open_router)
+    app.include_router(dashboard.router)
     return app
 
 
-def _invalid_request(_: Request, error: Exception) -> Response:
+def _refused(request: Request, error: Exception) -> Response:
+    assert isinstance(error, EcmrError)
+    if not is_api(request.scope["path"]) and "text/html" in request.headers.get("accept", ""):
+        return dashboard.error_page(request, str(error), status_code(error))
+    return error_response(request, error)
+
+
+def _invalid_request(request: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
     problems = ({**problem, "loc": problem["loc"][1:]} for problem in error.errors())
     detail = describe_problems(problems).encode(errors="replace").decode()
-    return JSONResponse({"detail": detail}, 422)
+    return _refused(request, BadRequestError(detail))

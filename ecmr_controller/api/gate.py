@@ -1,4 +1,4 @@
-"""Every request passes here first: who is calling, and how much may they send?
+"""Every request passes here first: who is calling, and how much and how often may they send?
 
 This runs before any body is read, so a caller without a token costs no memory.
 """
@@ -8,7 +8,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
-from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -16,13 +16,20 @@ from ecmr.api import MAX_FILE_BYTES, Role
 from ecmr.errors import ConflictError, ForbiddenError
 from ecmr.model import KIB, MIB
 from ecmr.protocol import PROTOCOL_VERSION
+from ecmr_controller.metrics import REFUSED
 from ecmr_controller.services import Services
+from ecmr_controller.throttle import Throttle
 from ecmr_controller.tokens import User
 
 MAX_USER_BYTES = 2 * MIB
 MAX_AGENT_BYTES = 256 * MIB
-MAX_JOIN_BYTES = 4 * KIB
+MAX_LOGIN_BYTES = 4 * KIB
+BURST_SECONDS = 10
+FAILURES_AT_ONCE, FAILURES_PER_SECOND = 100, 1
+
 JOIN_PATH = "/v1/agent/join"
+LOGIN_PATH = "/login"
+SESSION_COOKIE = "__Host-ecmr"
 
 
 @dataclass(frozen=True)
@@ -34,22 +41,30 @@ class Gate:
     def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app = app
         self._services = services
+        rate = services.config.requests_per_second
+        self._requests = Throttle(rate, rate * BURST_SECONDS)
+        self._failures = Throttle(FAILURES_PER_SECOND, FAILURES_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/v1/"):
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
-        scope["caller"] = caller = self._caller(headers.get("authorization", ""))
-        limit, received = _body_limit(caller, scope["path"]), 0
+        request, path = HTTPConnection(scope), scope["path"]
+        scope["caller"] = caller = self._caller(request)
+        address = request.client.host if request.client else ""
+        is_login = not caller and scope["method"] == "POST" and path in (JOIN_PATH, LOGIN_PATH)
+        limit, received = _body_limit(caller, path), 0
         too_large = f"the request is larger than the limit of {limit:,.0f} bytes"
-        length = headers.get("content-length", "0")
-        if caller is None and scope["path"] != JOIN_PATH:
+        length = request.headers.get("content-length", "0")
+
+        refusal = self._throttled(request, address, is_login=is_login)
+        if not refusal and not caller and is_api(path) and path != JOIN_PATH:
             detail = {"detail": "the token is missing, unknown, revoked or expired"}
-            return await JSONResponse(detail, 401, {"www-authenticate": "Bearer"})(
-                scope, receive, send
-            )
-        if length.isdecimal() and int(length) > limit:
-            return await JSONResponse({"detail": too_large}, 413)(scope, receive, send)
+            refusal = JSONResponse(detail, 401, {"www-authenticate": "Bearer"})
+        if not refusal and length.isdecimal() and int(length) > limit:
+            refusal = JSONResponse({"detail": too_large}, 413)
+        if refusal:
+            REFUSED.labels(refusal.status_code).inc()
+            return await refusal(scope, receive, send)
 
         async def limited() -> Message:
             nonlocal received
@@ -58,21 +73,47 @@ class Gate:
                 raise HTTPException(413, too_large)
             return message
 
-        return await self._app(scope, limited, send)
+        async def forgiving(message: Message) -> None:
+            if message["type"] == "http.response.start" and message["status"] < 400:
+                self._failures.give_back(address)
+            await send(message)
 
-    def _caller(self, authorization: str) -> User | Agent | None:
-        scheme, _, secret = authorization.partition(" ")
+        return await self._app(scope, limited, forgiving if is_login else send)
+
+    def _caller(self, request: HTTPConnection) -> User | Agent | None:
+        if not is_api(request.scope["path"]):
+            return self._services.sessions.user_of(request.cookies.get(SESSION_COOKIE, ""))
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
         site = self._services.sites.site_with(secret)
         return Agent(site) if site else self._services.tokens.user_with(secret)
+
+    def _throttled(
+        self, request: HTTPConnection, address: str, *, is_login: bool
+    ) -> JSONResponse | None:
+        """A good bearer token passes the limit on failures, as it may share its address."""
+        caller, wait_s = request.scope["caller"], 0
+        has_token = is_api(request.scope["path"]) and "authorization" in request.headers
+        if isinstance(caller, User):
+            wait_s, what = self._requests.take(caller.name), f"requests by {caller.name}"
+        elif is_login or (has_token and not caller):
+            wait_s, what = self._failures.take(address), "failed logins from this address"
+        if not wait_s:
+            return None
+        detail = f"too many {what}; try again in {wait_s} s"
+        return JSONResponse({"detail": detail}, 429, {"retry-after": str(wait_s)})
+
+
+def is_api(path: str) -> bool:
+    return path.startswith("/v1/")
 
 
 def _body_limit(caller: User | Agent | None, path: str) -> float:
     if isinstance(caller, Agent):
         return float("inf") if path.endswith("/content") else MAX_AGENT_BYTES
     if caller is None:
-        return MAX_JOIN_BYTES
+        return MAX_LOGIN_BYTES
     return MAX_FILE_BYTES if path == "/v1/files" else MAX_USER_BYTES
 
 
@@ -83,11 +124,9 @@ class _Requires:
     async def __call__(
         self, request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]
     ) -> User:
-        user, ranks = request.scope["caller"], list(Role)
-        if not isinstance(user, User):
+        if not isinstance(user := request.scope["caller"], User):
             raise ForbiddenError("a site's credential cannot be used as a user's token")
-        if ranks.index(user.role) < ranks.index(self._role):
-            raise ForbiddenError(f"this needs the role {self._role}, and the token has {user.role}")
+        user.check_role(self._role)
         return user
 
 

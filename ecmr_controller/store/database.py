@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import sqlalchemy as sa
 from alembic import command
@@ -13,6 +14,12 @@ from alembic.util import CommandError
 from sqlalchemy import exc
 
 from ecmr.errors import BadRequestError, UnavailableError
+
+SQLITE_FILE = "ecmr.db"
+
+
+def sqlite_url(folder: Path) -> str:
+    return f"sqlite:///{quote(str(folder.resolve()))}/{SQLITE_FILE}"
 
 
 class Database:
@@ -47,6 +54,14 @@ class Database:
         except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise UnavailableError(f"the controller's database is unavailable: {cause}") from error
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """For reading all tables as they stood at one moment."""
+        with self.transaction() as connection:
+            if connection.dialect.name != "sqlite":
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
 
     def close(self) -> None:
         self._engine.dispose()

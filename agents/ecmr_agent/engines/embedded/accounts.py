@@ -21,7 +21,7 @@ from ecmr_agent.engines.embedded.config import RunAs
 
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
 _JOB_PREFIX = "ecmr-job-"
-_EMPTY = 'chmod -R u+rwX "$1"; find "$1" -mindepth 1 -delete'
+_EMPTY = 'for folder; do chmod -R u+rwX "$folder"; find "$folder" -mindepth 1 -delete; done'
 
 
 class Account(Protocol):
@@ -37,7 +37,7 @@ class Account(Protocol):
         """An empty folder for one attempt's programs."""
 
     def lend(self, home: Path) -> AbstractContextManager[None]:
-        """A context in which `home` and the folders in it belong to this user."""
+        """A context in which the folders in `home` belong to this user."""
 
     def share(self, pipes: Iterable[int]) -> None:
         """Lets programs open these again, as `> /dev/stderr` does."""
@@ -110,7 +110,7 @@ class JobAccount:
         return {"user": self._user.pw_uid, "group": self._user.pw_gid, "extra_groups": self._groups}
 
     def variables(self, home: Path) -> dict[str, str]:
-        return {"USER": self._user.pw_name, "LOGNAME": self._user.pw_name, "HOME": str(home)}
+        return {"USER": self._user.pw_name, "LOGNAME": self._user.pw_name, "HOME": f"{home}/tmp"}
 
     def job_folder(self, work: Work) -> Path:
         with self._lock:
@@ -121,13 +121,15 @@ class JobAccount:
             return self._jobs[work.job_id]
 
     def new_home(self, work: Work, attempt_folder: Path) -> Path:
-        (home := self.job_folder(work) / f"task-{secrets.token_hex(8)}").mkdir(0o700)
+        (home := self.job_folder(work) / f"task-{secrets.token_hex(8)}").mkdir()
+        # It stays ours, or a program could put a link to our own folders in place of its own.
+        self._let_pass(home)
         return home
 
     @contextmanager
     def lend(self, home: Path) -> Iterator[None]:
         try:
-            for folder in (*home.iterdir(), home):
+            for folder in home.iterdir():
                 # The agent's group may pass: `Popen` enters the folder before it changes user.
                 folder.chmod(0o710)
                 os.chown(folder, self._user.pw_uid, os.getegid())
@@ -156,12 +158,13 @@ class JobAccount:
 
     def _remove_home(self, home: Path) -> None:
         """As the user, so that nothing a program left there is touched with the agent's rights."""
-        self._shell(_EMPTY, home)
+        self._shell(_EMPTY, *(folders := list(home.iterdir())))
         with suppress(OSError):
-            home.rmdir()
+            for folder in (*folders, home):
+                folder.rmdir()
 
-    def _shell(self, script: str, folder: Path) -> bool:
-        command = ["/bin/sh", "-c", script, "sh", str(folder)]
+    def _shell(self, script: str, *folders: Path) -> bool:
+        command = ["/bin/sh", "-c", script, "sh", *map(str, folders)]
         env = {"PATH": os.defpath}
         done = subprocess.run(command, cwd="/", env=env, capture_output=True, **self.credentials())
         return done.returncode == 0

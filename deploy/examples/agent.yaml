@@ -1,0 +1,44 @@
+# Settings for `ecmr agent --config FILE`. A commented setting shows its default, or an example
+# where it has none.
+
+# Holds the site's credential and jobs' intermediate data, so it needs room for their map output.
+state: /var/lib/ecmr-agent
+
+# Peers send their data here.
+listen: 0.0.0.0:8444
+
+# Where peers reach that port, if it is behind NAT. Default: this machine's address on the way to
+# the controller.
+#advertise: eu.example.org:8444
+
+# Jobs can name no path outside these folders. Relative paths start at the first.
+data: [/srv/ecmr]
+
+# Keeps all results here, so that the data roots are only read.
+#output: /srv/ecmr-results
+
+# What may leave the site: `none` (the default), `partials` (whatever mappers emit, and results)
+# or `raw` (input too). LEVEL:SITE is for one peer, and LEVEL:users for those who fetch results.
+#export: [partials, raw:us]
+
+engine:
+  kind: embedded
+  # Jobs' programs run as this user, in working folders under this folder.
+  run_as: {user: ecmr-job, folder: /var/lib/ecmr-tasks}
+  # Tasks that run at once. Default: the cores.
+  #slots: 8
+  # For each slot; a larger sort spills to disk.
+  #sort_memory: 128MiB
+
+# Links are measured with small transfers while the site is idle.
+#probes: {enabled: true, budget: 8MiB, iperf3: true, port: 5201}
+
+# Link rates to plan with, in place of measured ones.
+#up: 50MB/s
+#down: 100MB/s
+
+# The price of a GB that leaves, by destination, for a job's `max_cost`.
+#egress_prices: {default: 0.09, us: 0.02}
+
+# `text`, or `json` for one object a line.
+#log_format: text

@@ -1,0 +1,1 @@
+"""The web pages: sites, jobs, and one job."""
