@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ecmr.errors import StorageError
 
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 _HEADER = struct.Struct("<IB")
 
 
@@ -21,8 +22,8 @@ def encode(values: NDArray[np.uint64]) -> bytes:
         return _HEADER.pack(0, 0)
     gaps = np.diff(values, prepend=np.uint64(0))
     gaps[1:] -= np.uint64(1)
-    # The best width for geometric gaps is near log2(mean * ln 2).
-    width = min(round(math.log2(max(gaps.mean() * math.log(2), 1))), 63)
+    # The best width for geometric gaps.
+    width = min(int(math.log2(max((gaps.mean() + 0.5) * 2 * math.log(_GOLDEN_RATIO), 1))), 63)
     stops = np.cumsum((gaps >> np.uint64(width)).astype(np.int64) + 1) - 1
     unary = np.zeros(stops[-1] + 1, np.uint8)
     unary[stops] = 1

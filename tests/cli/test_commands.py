@@ -1,0 +1,170 @@
+"""The commands as users type them."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import ECMR, ecmr, processes_naming, wait_until
+from tests.support.programs import arrivals, held_until
+
+ROOT = Path(__file__).parents[2]
+
+
+def job_file(folder, **fields):
+    (folder / "job.yaml").write_text(json.dumps({"input": "in", "mapper": "cat"} | fields))
+    return folder / "job.yaml"
+
+
+def refusal(done, code):
+    message = done.stderr.decode()
+    assert (done.returncode, done.stdout) == (code, b""), message
+    assert "Traceback" not in message
+    assert len(message.splitlines()) < 10
+    return message
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for site, text in (("eu", "b\na\n"), ("us é", "a\n")):
+        (tmp_path / site / "in").mkdir(parents=True)
+        (tmp_path / site / "in" / "text").write_text(text)
+    (tmp_path / "temporary").mkdir()
+    return ["--site", f"eu={tmp_path}/eu", "--site", f"us={tmp_path}/us é"]
+
+
+def test_streaming_on_local_sites_reads_the_folders_and_leaves_nothing(tmp_path, folders):
+    before = sorted(tmp_path.glob("*/**/*"))
+    arguments = ["-input", "in", "-output", "/user/me/out", "-mapper", "cat", "-reducer", "uniq -c"]
+    outputs = ["--out", "got", "--report", "report.json"]
+    temporary = {"TMPDIR": str(tmp_path / "temporary")}
+    done = ecmr("streaming", *folders, *outputs, "--", *arguments, cwd=tmp_path, env=temporary)
+    assert (done.returncode, done.stdout) == (0, b""), done.stderr
+    got = {file.name: file.read_bytes() for file in (tmp_path / "got").iterdir()}
+    assert got == {"_SUCCESS": b"", "part-00000": b"      2 a\t\n      1 b\t\n"}
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["state"], report["input_bytes_read"]) == ("succeeded", 6)
+    assert set(report["links"][0]) == {"from", "to", "bytes"}
+    assert [path for path in sorted(tmp_path.glob("*/**/*")) if "got" not in path.parts] == before
+    assert not processes_naming(tmp_path)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_process_and_no_output(tmp_path, folders, number):
+    job = job_file(tmp_path, output="out", mapper=held_until(tmp_path / "gate"))
+    command = [*ECMR, "run", job, *folders, "--out", tmp_path / "got"]
+    environment = {"TMPDIR": str(tmp_path / "temporary"), "PATH": "/usr/bin:/bin"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment) as process:
+        wait_until(lambda: arrivals(tmp_path / "gate") == 2, 120)
+        process.send_signal(number)
+        message = process.communicate()[1]
+    assert b"Traceback" not in message
+    wait_until(lambda: not processes_naming(tmp_path))
+    assert not (tmp_path / "got").exists()
+    if number != signal.SIGKILL:
+        assert process.returncode == 130
+        assert not list((tmp_path / "temporary").iterdir())
+
+
+def test_a_detached_job_can_be_followed_read_and_removed(cluster, tmp_path):
+    inputs = cluster.put({"a": {"f": b"x\n"}, "b": {"f": b"y\n"}})
+    noisy = "sh -c 'echo [red]hello >&2; cat'"
+    job = job_file(tmp_path, input=inputs, output="days/${day}", mapper=noisy)
+    name = (
+        cluster.cli("run", job, "--detach", "--param", "day=1").stdout.decode().removesuffix("\n")
+    )
+    assert cluster.cli("wait", name).returncode == 0
+    assert json.loads(cluster.cli("status", name, "--json").stdout)["state"] == "succeeded"
+    assert name in cluster.cli("jobs").stdout.decode()
+    assert cluster.cli("logs", name).stdout.count(b"[red]hello") == 2
+    assert b"days/1" in cluster.cli("datasets").stdout
+    assert cluster.cli("cat", "days/1").stdout == b"x\t\ny\t\n"
+    assert cluster.cli("get", "days/1", tmp_path / "got").returncode == 0
+    assert "--overwrite" in refusal(cluster.cli("get", "days/1", tmp_path / "got"), 2)
+    assert "holds got" in refusal(cluster.cli("get", "days/1", tmp_path, "--overwrite"), 2)
+    assert "exists" in refusal(cluster.cli("run", job, "--param", "day=1"), 2)
+    assert cluster.cli("rm", "days/1").returncode == 0
+    assert "no dataset" in refusal(cluster.cli("cat", "days/1"), 2)
+
+
+def test_several_outputs_get_a_folder_each(cluster, tmp_path):
+    maps = {"all": {"input": cluster.put({"a": {"f": b"x\n"}}), "mapper": "cat"}}
+    reduces = {name: {"from": "all", "output": f"both/{name}"} for name in ("one", "two")}
+    (tmp_path / "job.yaml").write_text(json.dumps({"maps": maps, "reduces": reduces}))
+    assert cluster.cli("run", tmp_path / "job.yaml", "--out", tmp_path / "got").returncode == 0
+    for name in reduces:
+        assert (tmp_path / "got/both" / name / "part-00000").read_bytes() == b"x\t\n"
+
+
+def test_a_failing_mapper_shows_site_step_file_and_stderr(cluster, tmp_path):
+    inputs = cluster.put({"a": {"fine": b"x\n"}, "b": {"odd one": b"bad\n"}})
+    mapper = "sh -c 'if grep bad; then echo no good >&2; exit 3; fi'"
+    job = job_file(tmp_path, input=inputs, output="never", mapper=mapper)
+    message = refusal(cluster.cli("run", job, "--out", tmp_path / "got"), 1)
+    for expected in ("site b", "step:  map", "odd one", "| no good"):
+        assert expected in message
+    assert not (tmp_path / "got").exists()
+    assert not (cluster.root("a") / "never").exists()
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"input": "nowhere"}, "nowhere does not exist"),
+        ({"input": "nothing-*"}, "matches no file at any site"),
+        ({"input": {"a": "../b"}}, "outside the site's data roots"),
+        ({"input": {"mars": "in"}}, "no site named mars"),
+        ({"mapper": "no-such-program"}, "no-such-program"),
+        ({"files": "absent.py"}, "absent.py"),
+        ({"maper": "cat"}, "unknown field `maper`"),
+        ({"reducers": "many"}, "`reducers`: must be `auto` or a number"),
+        ({"output": "${day}"}, "--param day=VALUE"),
+    ],
+)
+def test_a_bad_job_is_refused_with_its_cause(cluster, tmp_path, fields, cause):
+    good = {"input": cluster.put({"a": {"f": b"x\n"}}), "output": "refused"}
+    assert cause in refusal(cluster.cli("run", job_file(tmp_path, **good | fields)), 2)
+    assert not (cluster.root("a") / "refused").exists()
+
+
+def test_a_packed_virtualenv_runs_under_its_alias(cluster, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (packages / "shout.py").write_text("import sys; print(sys.stdin.read().upper(), end='')")
+    with tarfile.open(tmp_path / "packed.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "env", ".")
+    run = cluster.run(
+        input=cluster.put({"a": {"f": b"quiet\n"}}),
+        folder=tmp_path,
+        archives=["packed.tar.gz#python"],
+        mapper="python/bin/python -m shout",
+    )
+    assert run.lines == [b"QUIET\t"]
+
+
+def test_plan_predicts_every_strategy_and_runs_nothing(cluster, tmp_path):
+    inputs = cluster.put({"a": {"f": b"x\n" * 1000}, "b": {"f": b"y\n"}})
+    job = job_file(tmp_path, input=inputs, output="planned", mapper=f"touch {tmp_path}/ran")
+    forecast = json.loads(cluster.cli("plan", job, "--json").stdout)
+    by_strategy = {one["strategy"]: one for one in forecast["predictions"]}
+    assert len(by_strategy) == 7
+    assert by_strategy["centralized"]["moves"] == [{"from": "b", "to": "a", "bytes": 2}]
+    assert b"bottleneck" in cluster.cli("plan", job).stdout
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_demo_counts_real_text_from_the_wheel(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, check=True, capture_output=True, cwd=ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+    done = ecmr("demo", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
+    assert done.returncode == 0, done.stderr
+    assert b"fingerprints" in done.stdout
+    assert b" def " in done.stdout
