@@ -1,0 +1,103 @@
+"""Table A's contenders, and its rows as Markdown and as a chart."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ecmr.model import MIB
+
+AUTO, UNBALANCED = "auto", "ecmr, no balancing"
+_STRATEGIES = ["paper", "paper-wb", "hierarchical", "geo-hadoop", "centralized"]
+COMPRESSED = [f"{name} + zstd" for name in _STRATEGIES]
+BASELINES = _STRATEGIES + COMPRESSED
+QUICK = ["paper", "paper-wb", "paper + zstd", "hierarchical + zstd"]
+
+
+def contender(name: str) -> dict[str, object]:
+    if name == UNBALANCED:
+        return {"strategy": "ecmr", "balance": False}
+    strategy, _, zstd = name.partition(" + ")
+    return {"strategy": strategy} | ({"compress": True} if zstd else {})
+
+
+class Row:
+    def __init__(self, stored: dict[str, Any]) -> None:
+        self.workload: str = stored["workload"]
+        self.input_bytes: int = stored["input_bytes"]
+        self.floor_s: float = stored["floor_s"]
+        self.runs: dict[str, list[dict[str, Any]]] = stored["runs"]
+
+    def seconds(self, name: str) -> float:
+        return float(median(run["seconds"] for run in self.runs[name]))
+
+    def bytes(self, name: str) -> float:
+        return float(median(run["bytes"] for run in self.runs[name]))
+
+    def best_compressed(self, figure: Callable[[str], float]) -> float:
+        return min(figure(name) for name in COMPRESSED if name in self.runs)
+
+    def cell(self, name: str) -> str:
+        times = [run["seconds"] for run in self.runs[name]]
+        spread = f" ({min(times):.1f}-{max(times):.1f})" if times[1:] else ""
+        return f"{self.seconds(name):.1f}{spread} / {self.bytes(name) / MIB:.1f}"
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    names = _contenders(rows)
+    ratios: dict[str, Callable[[Row], float]] = {
+        f"time: {name} / auto": lambda row, name=name: row.seconds(name) / row.seconds(AUTO)
+        for name in ("paper", "hierarchical", "geo-hadoop")
+        if name in names
+    }
+    ratios |= {
+        "time: best compressed / auto": lambda r: r.best_compressed(r.seconds) / r.seconds(AUTO),
+        "time: auto / floor": lambda row: row.seconds(AUTO) / row.floor_s,
+        "bytes: paper-wb / no balancing": lambda r: r.bytes("paper-wb") / r.bytes(UNBALANCED),
+        "bytes: best compressed / no balancing": (
+            lambda row: row.best_compressed(row.bytes) / row.bytes(UNBALANCED)
+        ),
+    }
+    workloads = [row.workload for row in rows]
+    figures = [
+        ["input, MiB", *(f"{row.input_bytes / MIB:.0f}" for row in rows)],
+        *([name, *(row.cell(name) for row in rows)] for name in names),
+        ["floor", *(f"{row.floor_s:.1f}" for row in rows)],
+    ]
+    summary = [
+        [title, *(f"{ratio(row):.2f}" for row in rows), f"{geometric_mean(map(ratio, rows)):.2f}"]
+        for title, ratio in ratios.items()
+    ]
+    return "\n\n".join(
+        [
+            table(["Seconds / WAN MiB", *workloads], figures),
+            table(["Ratio", *workloads, "geometric mean"], summary),
+        ]
+    )
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def chart(rows: Sequence[Row], path: Path) -> None:
+    names = _contenders(rows)
+    colours = ["#1f6feb" if name in (AUTO, UNBALANCED) else "#9aa4b2" for name in names]
+    figure = Figure(figsize=(1.6 + 2.1 * len(rows), 1.4 + 0.42 * len(names)), layout="constrained")
+    times, volumes = figure.subplots(2, len(rows), sharey=True, squeeze=False)
+    for row, time_axes, volume_axes in zip(rows, times, volumes, strict=True):
+        time_axes.barh(names, [row.seconds(name) for name in names], color=colours)
+        time_axes.axvline(row.floor_s, color="black", linewidth=0.8, linestyle=":")
+        time_axes.set_title(row.workload, fontsize=10)
+        time_axes.set_xlabel("seconds (dotted: floor)")
+        volume_axes.barh(names, [row.bytes(name) / MIB for name in names], color=colours)
+        volume_axes.set_xlabel("WAN MiB")
+    times[0].invert_yaxis()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def _contenders(rows: Sequence[Row]) -> list[str]:
+    return [name for name in (AUTO, UNBALANCED, *BASELINES) if name in rows[0].runs]
