@@ -142,6 +142,7 @@ class Axis(Model):
 class Hypercube(Model):
     """A row goes to every cell in its slices, so a combination meets in exactly one cell."""
 
+    kind: Literal["hypercube"] = "hypercube"
     axes: list[Axis]
     sites: list[str]
     """Each cell's site, with the last axis counting fastest. No site has two cells."""

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ecmr.joins import Hypercube, Key
 from ecmr.model import Identifier, Model
 from ecmr.owners import OwnerRule
 from ecmr.program import Place, Program
@@ -59,6 +60,8 @@ class KeyFinding(Model):
     whole_keys: bool
     """The paper's protocol: keys travel in place of fingerprints."""
     compress: bool
+    join_key: Key = Field(default_factory=dict)
+    """For a join: a key counts as shared only if each of these sources has it somewhere."""
 
 
 class Placed(Model):
@@ -76,7 +79,7 @@ class Prepare(Model):
     kind: Literal["prepare"] = "prepare"
     program: Program
     submitter: str
-    inputs: dict[str, list[str] | int]
+    inputs: dict[Annotated[str, Field(pattern=r"^[^/]*$")], list[str] | int]
     """For each listing: its paths here, or how many tasks without input run here."""
     outputs: dict[str, str | None]
     """The datasets that get a folder here, each with the job whose output it may replace."""
@@ -188,6 +191,31 @@ class Land(Placed):
     kind: Literal["land"] = "land"
 
 
+class CheckRows(Placed):
+    """Check the rows of a join's sources against their fields, and measure them."""
+
+    kind: Literal["check-rows"] = "check-rows"
+
+
+class ByPartners(Model):
+    kind: Literal["partners"] = "partners"
+    finding: KeyFinding
+
+
+class ScatterRows(Placed):
+    """Divide the rows by the sites that will join them."""
+
+    kind: Literal["scatter-rows"] = "scatter-rows"
+    routing: Hypercube | ByPartners = Field(discriminator="kind")
+    last_use: bool
+
+
+class Join(Placed):
+    """Join the rows that stayed here with those that came."""
+
+    kind: Literal["join"] = "join"
+
+
 class Reduce(RunsPrograms):
     kind: Literal["reduce"] = "reduce"
     reduction: str
@@ -255,6 +283,9 @@ SiteAction = (
     | Route
     | Exchange
     | Land
+    | CheckRows
+    | ScatterRows
+    | Join
     | Reduce
     | Deliver
     | Collect

@@ -14,6 +14,8 @@ from ecmr.submission import Repeat
 
 JOINED = "(joined)"
 """The stream that a join makes."""
+JOIN_SUFFIX = ".join"
+"""After a shuffle's name: the unit of the steps that join, which come before its own."""
 
 
 class Stream(Model):
@@ -79,7 +81,9 @@ class Stage(Model):
         return next(scan for scan in self.scans if scan.name == name)
 
     def shuffle(self, name: str) -> Shuffle:
-        return next(shuffle for shuffle in self.shuffles if shuffle.name == name)
+        return next(
+            shuffle for shuffle in self.shuffles if shuffle.name == name.removesuffix(JOIN_SUFFIX)
+        )
 
     def feeders(self, shuffle: Shuffle) -> list[Scan]:
         wanted = set(shuffle.streams)
@@ -113,7 +117,7 @@ class Place(Model):
     round: int = 0
     """From 1 in a loop; otherwise 0."""
     unit: str = ""
-    """A scan or a shuffle."""
+    """A scan, a shuffle or its join."""
 
     @property
     def round_prefix(self) -> str:

@@ -7,7 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from ecmr.exports import ExportRules
-from ecmr.model import Counters, Identifier, Model
+from ecmr.joins import SourceSize
+from ecmr.model import Counters, Identifier, Model, SiteName
 from ecmr.owners import Census
 from ecmr.plan import InputFile
 
@@ -67,8 +68,8 @@ class Shipment(Model):
 
     step: Identifier
     channel: Identifier | None = None
-    source: str
-    target: str
+    source: SiteName
+    target: SiteName
     pieces: list[str]
     compressed: bool
     sent_bytes: int
@@ -100,10 +101,11 @@ class StepResult(Model):
     shipments: list[Shipment] = Field(default_factory=list)
     listings: dict[str, Listing] = Field(default_factory=dict)
     rules: ExportRules | None = None
-    """With listings: the site's own, narrowed by those that the job's data has inherited."""
+    """With listings or a join: the site's own, narrowed by those that its data has inherited."""
     copies: list[str] = Field(default_factory=list)
     """Of other sites' splits, by `copy_key`."""
     partials: Partials | None = None
+    sources: list[SourceSize] = Field(default_factory=list)
     census: Census | None = None
     routed: Routed | None = None
     parts: list[Part] = Field(default_factory=list)

@@ -13,7 +13,10 @@ from ecmr_controller.planning.joins_cube import Cube, cubes, even_cube, single_s
 from ecmr_controller.planning.network import Flags, Floats
 
 # Plans this close in time count as equally fast, and the one with the fewest bytes wins.
-NOISE_SHARE, NOISE_S = 0.08, 0.2
+# The margin is wide because the time to join depends on a result that no one has seen yet.
+NOISE_SHARE, NOISE_S = 0.15, 1.0
+# A simple plan this fast ends the search.
+ENOUGH_S = 0.2
 # Of the keys of the source with the fewest, the share that is taken to have partners.
 GUESSED_LIVE_SHARE = 0.25
 
@@ -46,7 +49,7 @@ def as_fast_as(seconds: float) -> float:
 def plan_cube(problem: JoinProblem, manner: Manner = "fastest") -> CubePlan:
     exchange, sites = problem.exchange, np.flatnonzero(problem.eligible)
     if manner == "fastest":
-        candidates = cubes(problem.sizes, problem.keys, exchange, sites, enough_s=NOISE_S)
+        candidates = cubes(problem.sizes, problem.keys, exchange, sites, enough_s=ENOUGH_S)
     elif manner == "even":
         sites = sites[reachable_owners(problem.sizes.sum(axis=0), exchange.network)[sites]]
         candidates = [even_cube(problem.sizes, problem.keys, sites)] if len(sites) else []

@@ -23,6 +23,8 @@ Question = Literal[
     "placement",
     "mapped",
     "survey",
+    "join",
+    "partners",
     "exchange",
     "owners",
     "reduced",

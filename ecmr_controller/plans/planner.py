@@ -6,9 +6,8 @@ import numpy as np
 
 from ecmr import plan
 from ecmr.api import DatasetPart, JobState
-from ecmr.errors import BadRequestError
 from ecmr.program import Place
-from ecmr_controller.plans import reduce_steps, rounds
+from ecmr_controller.plans import join_steps, reduce_steps, rounds
 from ecmr_controller.plans.forecast import forecast
 from ecmr_controller.plans.map_steps import first_map_steps
 from ecmr_controller.plans.model import (
@@ -64,9 +63,14 @@ def decide(job: Job, action: Decide, now: float) -> Amendment:
         case "survey":
             situation = Situation.of_shuffle(job, place)
             if situation.shuffle.join:
-                raise BadRequestError("joins cannot run yet")
+                return Amendment(join_steps.check_steps(situation))
             makers = reduce_steps.combine_steps(situation)
             return Amendment(reduce_steps.survey_steps(situation, makers))
+        case "join":
+            return join_steps.meeting_steps(Situation.of_shuffle(job, place))
+        case "partners":
+            assert action.finding
+            return join_steps.partner_steps(Situation.of_shuffle(job, place), action.finding)
         case "exchange":
             return reduce_steps.exchange_steps(Situation.of_shuffle(job, place))
         case "owners":

@@ -8,15 +8,14 @@ from typing import Literal
 import numpy as np
 
 from ecmr import plan
-from ecmr.owners import Census, merge_censuses
+from ecmr.owners import Census, OwnerRule, merge_censuses
 from ecmr.plan import ByHash, ByPartition, ByReplies, KeyFinding, Routing
-from ecmr.program import JOINED, Reduction
+from ecmr.program import JOINED, Place, Reduction
 from ecmr.results import Partials
 from ecmr_controller.planning.network import Floats
-from ecmr_controller.planning.owners import plan_owners, plan_owners_by_paper
 from ecmr_controller.plans import topology
-from ecmr_controller.plans.model import Amendment, Lesson, Step, decision, ids, site_step
-from ecmr_controller.plans.shuffles import choose_shuffle, lanes_for, reduce_problem, restricted
+from ecmr_controller.plans.model import Amendment, Lesson, Question, Step, decision, ids, site_step
+from ecmr_controller.plans.shuffles import choose_shuffle, lanes_for, owners_among, reduce_problem
 from ecmr_controller.plans.situation import Situation
 
 # Compressing partials competes with reducing local keys.
@@ -60,37 +59,83 @@ def exchange_steps(situation: Situation) -> Amendment:
         chosen = choose_shuffle(situation, partials)
         decisions.append(f"exchange: {chosen.description}")
         if isinstance(chosen.how, KeyFinding):
-            return Amendment(_key_finding(situation, chosen.how), decisions=decisions)
+            surveys = situation.steps_of(plan.Survey)
+            steps = finding_steps(situation.shuffle_place, chosen.how, surveys, "owners")
+            return Amendment(steps, decisions=decisions)
         how = chosen.how
     steps = _reducing(situation, dict.fromkeys(holders, how), dict.fromkeys(_owners(how), how), [])
     return Amendment(steps, decisions=decisions)
 
 
 def owner_steps(situation: Situation, finding: KeyFinding) -> Amendment:
-    partials, place = real_partials(situation), situation.shuffle_place
+    partials = real_partials(situation)
     census = merge_censuses([r.census for r in situation.results_of(plan.Match) if r.census])
     among = np.array([situation.names.index(name) for name in finding.sites])
     sizes = np.array([entry.bytes for entry in partials], float)
     shared = np.zeros(len(sizes))
     shared[among] = _shared_bytes(census)
-    whole = reduce_problem(situation, partials, np.maximum(sizes - shared, 0))
-    problem = replace(
-        whole,
-        network=restricted(whole.network, among),
-        slope=whole.slope[among],
-        startup=whole.startup[among],
-        busy=whole.busy[among],
-    )
-    owners = (plan_owners_by_paper if finding.whole_keys else plan_owners)(census, problem)
-    action = plan.Reply(place=place, finding=finding, rule=owners.rule)
-    replies = [
-        site_step(str(m.site), action, inputs=[m.id], targets=_others(finding.sites, m.site))
-        for m in situation.steps_of(plan.Match)
-    ]
+    problem = reduce_problem(situation, partials, np.maximum(sizes - shared, 0))
+    owners = owners_among(situation.names, finding, census, problem)
+    replies = reply_steps(situation.steps_of(plan.Match), finding, owners.rule)
     routing = ByReplies(finding=finding, lanes=lanes_for(situation, sizes / 2))
     routings = dict.fromkeys(finding.sites, routing)
     text = f"owners: {shared.sum() / sizes.sum():.0%} of the partials' bytes are under shared keys"
     return Amendment(replies + _reducing(situation, routings, routings, replies), decisions=[text])
+
+
+def finding_steps(
+    place: Place, finding: KeyFinding, makers: Sequence[Step], question: Question
+) -> list[Step]:
+    """From the steps that measured the keys, to the question that their census answers."""
+    arbiters = sorted({shard.arbiter for shard in finding.shards})
+    announcements = [
+        site_step(
+            site,
+            plan.Announce(place=place, finding=finding),
+            inputs=ids(step for step in makers if step.site == site),
+            targets=_others(arbiters, site),
+        )
+        for site in finding.sites
+    ]
+    action = plan.Match(place=place, finding=finding)
+    matches = [site_step(site, action, inputs=ids(announcements)) for site in arbiters]
+    return [*announcements, *matches, decision(question, place, ids(matches), finding)]
+
+
+def reply_steps(matches: Sequence[Step], finding: KeyFinding, rule: OwnerRule) -> list[Step]:
+    return [
+        site_step(
+            str(match.site),
+            plan.Reply(place=match.place, finding=finding, rule=rule),
+            inputs=[match.id],
+            targets=_others(finding.sites, match.site),
+        )
+        for match in matches
+        if match.place
+    ]
+
+
+def sending_steps(
+    situation: Situation,
+    route: Step,
+    streams: Sequence[str],
+    targets: list[str],
+    ratio: float | None = None,
+) -> Iterator[Step]:
+    """Those that ship what `route` has set apart for other sites."""
+    site, place = str(route.site), route.place
+    assert place
+    kept = [name for name in streams if name in situation.unchanging_streams]
+    if targets and (changing := [name for name in streams if name not in kept]):
+        levels = zstd_levels(situation, site, targets, ratio)
+        action = plan.Exchange(place=place, zstd_levels=levels, streams=changing)
+        yield site_step(site, action, inputs=[route.id], targets=targets)
+    if targets and kept:
+        # The same level in every round, so that the same records make the same pieces.
+        levels = zstd_levels(situation, site, targets, Lesson().compression_ratio)
+        channel = place.model_copy(update={"round": 0}).step_id("kept", site)
+        action = plan.Exchange(place=place, zstd_levels=levels, streams=kept, channel=channel)
+        yield site_step(site, action, "kept", inputs=[route.id], targets=targets)
 
 
 def delivery_steps(
@@ -144,38 +189,22 @@ def _shared_bytes(census: Census) -> Floats:
     return shared
 
 
-def _key_finding(situation: Situation, finding: KeyFinding) -> list[Step]:
-    place, arbiters = situation.shuffle_place, sorted({shard.arbiter for shard in finding.shards})
-    announcements = [
-        site_step(
-            site,
-            plan.Announce(place=place, finding=finding),
-            inputs=ids(situation.steps_of(plan.Survey, site=site)),
-            targets=_others(arbiters, site),
-        )
-        for site in finding.sites
-    ]
-    action = plan.Match(place=place, finding=finding)
-    matches = [site_step(site, action, inputs=ids(announcements)) for site in arbiters]
-    return [*announcements, *matches, decision("owners", place, ids(matches), finding)]
-
-
 def _reducing(
     situation: Situation,
     holders: Mapping[str, Routing],
     owners: Mapping[str, Routing],
     replies: Sequence[Step],
 ) -> list[Step]:
-    place, stage = situation.shuffle_place, situation.stage
-    wanted = set(situation.shuffle.streams)
-    last_use = sum(not wanted.isdisjoint(one.streams) for one in stage.shuffles) == 1
+    place = situation.shuffle_place
+    last_use = bool(situation.shuffle.join) or situation.is_last_use
     routes: dict[str, Step] = {}
     exchanges: list[Step] = []
     for site, routing in holders.items():
         inputs = ids([*situation.steps_of(plan.Survey, plan.Announce, site=site), *replies])
         action = plan.Route(place=place, routing=routing, last_use=last_use)
         routes[site] = site_step(site, action, inputs=inputs)
-        exchanges += _exchanges(situation, routes[site], _others(_owners(routing), site))
+        targets = _others(_owners(routing), site)
+        exchanges += sending_steps(situation, routes[site], _streams(situation), targets)
     landings = {
         site: site_step(site, plan.Land(place=place), inputs=arriving)
         for site in owners
@@ -189,21 +218,6 @@ def _reducing(
         finishing += reduces + deliveries
     moving = [*routes.values(), *exchanges, *landings.values()]
     return [*moving, *finishing, decision("reduced", place, ids(finishing))]
-
-
-def _exchanges(situation: Situation, route: Step, targets: list[str]) -> Iterator[Step]:
-    site, place = str(route.site), situation.shuffle_place
-    kept = [name for name in _streams(situation) if name in situation.unchanging_streams]
-    if targets and (changing := [name for name in _streams(situation) if name not in kept]):
-        levels = zstd_levels(situation, site, targets)
-        action = plan.Exchange(place=place, zstd_levels=levels, streams=changing)
-        yield site_step(site, action, inputs=[route.id], targets=targets)
-    if targets and kept:
-        # The same level in every round, so that the same records make the same pieces.
-        levels = zstd_levels(situation, site, targets, Lesson().compression_ratio)
-        channel = place.model_copy(update={"round": 0}).step_id("kept", site)
-        action = plan.Exchange(place=place, zstd_levels=levels, streams=kept, channel=channel)
-        yield site_step(site, action, "kept", inputs=[route.id], targets=targets)
 
 
 def _reduces(

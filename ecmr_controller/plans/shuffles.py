@@ -8,6 +8,7 @@ import numpy as np
 
 from ecmr.errors import BadRequestError
 from ecmr.model import MIB
+from ecmr.owners import Census
 from ecmr.plan import ByHash, ByPartition, KeyFinding, Shard
 from ecmr.results import Partials
 from ecmr_controller.planning.network import (
@@ -19,10 +20,13 @@ from ecmr_controller.planning.network import (
     transfer_seconds,
 )
 from ecmr_controller.planning.owners import (
+    OwnerPlan,
     ReduceProblem,
     assign_partitions,
     best_single_site,
     hash_shares,
+    plan_owners,
+    plan_owners_by_paper,
 )
 from ecmr_controller.planning.paper import select_coordinator
 from ecmr_controller.plans import topology
@@ -99,6 +103,28 @@ def choose_shuffle(situation: Situation, partials: Sequence[Partials]) -> Shuffl
     return min((o for o in options if o.seconds <= limit), key=lambda option: option.volumes.sum())
 
 
+def fingerprint_finding(
+    situation: Situation, partials: Sequence[Partials], shared_share: float
+) -> tuple[KeyFinding, Floats, float]:
+    """How the holders of these keys would find the shared ones, with its bytes and its seconds."""
+    return _Planner(situation, partials).finding(shared_share, whole=False)
+
+
+def owners_among(
+    names: Sequence[str], finding: KeyFinding, census: Census, problem: ReduceProblem
+) -> OwnerPlan:
+    """`problem` is for all of `names`; the plan is for the finding's sites."""
+    among = np.array([names.index(name) for name in finding.sites])
+    narrowed = replace(
+        problem,
+        network=restricted(problem.network, among),
+        slope=problem.slope[among],
+        startup=problem.startup[among],
+        busy=problem.busy[among],
+    )
+    return (plan_owners_by_paper if finding.whole_keys else plan_owners)(census, narrowed)
+
+
 def fingerprint_bits(keys: Floats, record_bits: float) -> int:
     """The width at which wider fingerprints would cost more than the false matches they save."""
     total = keys.sum()
@@ -126,7 +152,8 @@ class _Planner:
         if method not in ("fingerprints", "whole-keys"):
             return method
         # Owners that follow the keys would change from round to round.
-        if self.situation.spec.reducers != "auto" or self.situation.unchanging_streams:
+        keeps_records = self.situation.unchanging_streams and not self.situation.shuffle.join
+        if self.situation.spec.reducers != "auto" or keeps_records:
             return "weighted-hash"
         among_holders = self.problem.network.alone[np.ix_(self.holders, self.holders)]
         return method if self.holders.any() and (among_holders > 0).all() else "weighted-hash"
@@ -189,7 +216,7 @@ class _Planner:
             return self._hashed(self.holders.astype(float))
         lesson, network = self.situation.lesson, self.problem.network
         shared_share = GUESSED_SHARED_SHARE if self.shared_share is None else self.shared_share
-        finding, key_volumes, key_seconds = self._finding(shared_share, whole=whole)
+        finding, key_volumes, key_seconds = self.finding(shared_share, whole=whole)
 
         shared = self.sizes * shared_share
         problem = reduce_problem(self.situation, self.partials, self.sizes - shared)
@@ -214,7 +241,7 @@ class _Planner:
         shuffle = ShufflePlan(text, key_seconds + problem.seconds(held), volumes, finding)
         return self._delivered(shuffle, self.sizes - moving.sum(axis=1) + moving.sum(axis=0))
 
-    def _finding(self, shared_share: float, *, whole: bool) -> tuple[KeyFinding, Floats, float]:
+    def finding(self, shared_share: float, *, whole: bool) -> tuple[KeyFinding, Floats, float]:
         keys = np.array([entry.keys for entry in self.partials], float)
         slots = np.array([profile.slots for profile in self.situation.profiles])
         ratio, network = self.problem.compression_ratio, self.problem.network

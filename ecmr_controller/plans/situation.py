@@ -8,7 +8,7 @@ from operator import and_
 
 from ecmr import plan
 from ecmr.exports import ExportRules
-from ecmr.program import Place, Scan, Shuffle, Stage, listing_name
+from ecmr.program import JOIN_SUFFIX, Place, Scan, Shuffle, Stage, listing_name
 from ecmr.protocol import Profile
 from ecmr.results import Listing, StepResult
 from ecmr.spec import JobSpec
@@ -71,6 +71,16 @@ class Situation:
         return self.round.at(self.shuffle.name)
 
     @property
+    def join_place(self) -> Place:
+        return self.round.at(self.shuffle.name + JOIN_SUFFIX)
+
+    @property
+    def is_last_use(self) -> bool:
+        """No other shuffle needs this one's partials."""
+        wanted = set(self.shuffle.streams)
+        return sum(not wanted.isdisjoint(one.streams) for one in self.stage.shuffles) == 1
+
+    @property
     def names(self) -> list[str]:
         return self.job.sites
 
@@ -119,7 +129,7 @@ class Situation:
     @cached_property
     def rules(self) -> list[ExportRules]:
         told: dict[str | None, list[ExportRules]] = {name: [] for name in self.names}
-        for step in self.job.steps_of(plan.Prepare, plan.ListParts):
+        for step in self.job.steps_of(plan.Prepare, plan.ListParts, plan.Join):
             if step.result and step.result.rules:
                 told[step.site].append(step.result.rules)
         return [reduce(and_, told[name]) for name in self.names]
@@ -142,6 +152,10 @@ class Situation:
             for step in self._steps
             if isinstance(step.action, actions) and site in (None, step.site)
         ]
+
+    def join_steps(self, *actions: type) -> list[Step]:
+        place = self.join_place
+        return [step for step in self.job.steps_of(*actions) if step.place == place]
 
     def results_of(self, *actions: type, site: str | None = None) -> list[StepResult]:
         return results(self.steps_of(*actions, site=site))

@@ -13,7 +13,7 @@ from ecmr.errors import ProgramError, StoppedError
 from ecmr.joins import Axis, Hypercube, JoinSpec, Source
 from ecmr_agent.joins import cell, combinations, index
 from ecmr_agent.joins.cell import Pile, join_task, tasks_for
-from ecmr_agent.joins.hypercube import rows_by_cell
+from ecmr_agent.joins.routers import CubeRouter
 from ecmr_agent.joins.rows import Rows
 from ecmr_agent.joins.survey import Survey
 from ecmr_agent.joins.values import canonical_numbers, number_ranks
@@ -35,6 +35,12 @@ def joined(spec, piles):
     records = b"".join(block for task in tasks for block in join_task(spec, task, range(5), Stop()))
     lines = [unescape(record.partition(b"\t")[2]) for record in split_lines(records)]
     return list(zip(RecordBlock(records).keys(), lines, strict=True))
+
+
+def routed(cube, home, source, rows):
+    router = CubeRouter(cube, home)
+    whole = [(site, rows.lines.data) for site in router.takers_of_all(source)]
+    return whole or router.divide(source, rows, 0)
 
 
 def random_cube(rng, spec):
@@ -64,8 +70,8 @@ def test_random_joins_over_random_cubes_match_sqlite(tmp_path, monkeypatch, seed
         cells = {site: [Pile(tmp_path) for _ in spec.sources] for site in cube.sites}
         for number, source in enumerate(spec.sources):
             for place, home in enumerate("123"):
-                rows = Rows.checked(source, encode(b"".join(case.lines(source.name)[place::3])))
-                for site, chosen in rows_by_cell(cube, home, number, rows, 0):
+                rows = Rows.of_records(source, encode(b"".join(case.lines(source.name)[place::3])))
+                for site, chosen in routed(cube, home, number, rows):
                     cells[site][number].add(chosen)
         found = [pair for piles in cells.values() for pair in joined(spec, piles)]
         expected = case.expected()
@@ -122,7 +128,7 @@ NUMBERS = st.sampled_from(
 @given(st.lists(NUMBERS, min_size=2, max_size=25))
 def test_numbers_compare_and_are_spelled_by_exact_value(texts):
     lines = "".join(f"{text}\n" for text in texts).encode()
-    Rows.checked(Source.parse("a", ["n:num"]), encode(lines))
+    Rows(Source.parse("a", ["n:num"]), lines).check()
     spellings = split_lines(canonical_numbers(lines))
     values = zip(map(Fraction, texts), number_ranks(lines), spellings, strict=True)
     for (a, rank_a, text_a), (b, rank_b, text_b) in itertools.product(list(values), repeat=2):
@@ -144,7 +150,7 @@ def test_numbers_compare_and_are_spelled_by_exact_value(texts):
 def test_a_bad_row_is_named_by_place_and_quoted_only_in_stderr(line, problem):
     source = Source.parse("emp", ["name", "pay:num", "town"])
     with pytest.raises(ProgramError) as caught:
-        Rows.checked(source, encode(b"a\t1\tz\n" + line + b"\nb\t2\t\n"))
+        Rows.of_records(source, encode(b"a\t1\tz\n" + line + b"\nb\t2\t\n")).check()
     assert str(caught.value).startswith(f"map emp wrote a line with {problem}")
     assert "secret" not in str(caught.value)
     assert line in caught.value.stderr
@@ -152,7 +158,7 @@ def test_a_bad_row_is_named_by_place_and_quoted_only_in_stderr(line, problem):
 
 @pytest.mark.parametrize(("fields", "row"), [(["a"], b"x\n"), (["a:num", "b"], b"1\t\n")])
 def test_blank_lines_are_no_rows(fields, row):
-    rows = Rows.checked(Source.parse("m", fields), encode(b"\n" + row + b"\n\n" + row + b"\n"))
+    rows = Rows.of_records(Source.parse("m", fields), encode(b"\n" + row + b"\n\n" + row + b"\n"))
     assert rows.lines.data == 2 * row
 
 

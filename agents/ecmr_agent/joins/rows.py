@@ -27,17 +27,19 @@ class Rows:
         return len(self.lines)
 
     @classmethod
-    def checked(cls, source: Source, records: bytes) -> "Rows":
+    def of_records(cls, source: Source, records: bytes) -> "Rows":
         """From whole records of a map's output. Blank lines are no rows."""
         if records.startswith(b"\t\n") or b"\n\t\n" in records:
             records = _BLANK_RECORD.sub(b"", records)
         if len(source.columns) == 1:
             # A line without a TAB was given one when it became a record.
             records = records.replace(b"\t\n", b"\n")
-        rows = cls(source, unescape(records))
-        rows._check_widths()
-        rows._check_numbers()
-        return rows
+        return cls(source, unescape(records))
+
+    def check(self) -> None:
+        """The other methods count on rows that have passed this."""
+        self._check_widths()
+        self._check_numbers()
 
     def column(self, number: int) -> bytes:
         """Each row's value, followed by LF."""

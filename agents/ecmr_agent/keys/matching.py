@@ -1,6 +1,6 @@
 """An arbiter's work on one shard: which announced keys do several sites hold?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,10 @@ class SharedKeys:
     """Of each holding, in its site's announcement."""
 
     @classmethod
-    def among(cls, announcements: Mapping[int, Announcement]) -> "SharedKeys":
+    def among(
+        cls, announcements: Mapping[int, Announcement], sources: Iterable[int] = ()
+    ) -> "SharedKeys":
+        """For a join, only keys that all these `sources` have."""
         sites = sorted(announcements)
         counts = [len(announcements[site].fingerprints) for site in sites]
         fingerprints = np.concatenate([announcements[site].fingerprints for site in sites])
@@ -28,6 +31,11 @@ class SharedKeys:
         is_shared = np.zeros(len(rising), bool)
         is_shared[1:] = repeats = rising[1:] == rising[:-1]
         is_shared[:-1] |= repeats
+        if needed := sum(1 << source for source in sources):
+            bits = [own for site in sites if (own := announcements[site].sources) is not None]
+            starts = group_starts(rising)
+            present = np.bitwise_or.reduceat(np.concatenate(bits)[order], starts)
+            is_shared &= np.repeat(present == needed, np.diff(starts, append=len(rising)))
         chosen = order[is_shared]
         holdings = Holdings(
             fingerprints=rising[is_shared],

@@ -6,7 +6,7 @@ positions or, in the paper's protocol, whole.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,7 @@ _MEAN = struct.Struct("<f")
 Positions = NDArray[np.intp]
 Sizes = NDArray[np.float64]
 Owners = NDArray[np.uint16]
+Sources = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,17 @@ class Announcement:
     """Distinct; rising, unless `keys` gives the order."""
     sizes: Sizes
     keys: Sequence[bytes] | None = None
+    sources: Sources | None = None
+    """For a join: a bit for each source that has the key at this site."""
+
+    @classmethod
+    def of_sources(cls, parts: Mapping[int, "Announcement"]) -> "Announcement":
+        everything = np.concatenate([part.fingerprints for part in parts.values()])
+        fingerprints, places = np.unique(everything, return_inverse=True)
+        sizes = np.concatenate([part.sizes for part in parts.values()])
+        bits = np.repeat([1 << n for n in parts], [len(part.sizes) for part in parts.values()])
+        sources = np.bincount(places, bits).astype(np.uint8)
+        return cls(fingerprints, np.bincount(places, sizes).astype(float), sources=sources)
 
     def encode(self, first: int) -> bytes:
         threshold = max(HEAVY_BYTES, 2 * float(np.median(self.sizes)))
@@ -46,11 +58,12 @@ class Announcement:
             _MEAN.pack(light.mean()),
             rice.encode(np.flatnonzero(is_heavy).astype(np.uint64)),
             _pack(steps.astype(np.uint8).tobytes()),
+            *([] if self.sources is None else [_pack(self.sources.tobytes())]),
         )
 
     @classmethod
-    def decode(cls, data: bytes, first: int, *, whole_keys: bool) -> "Announcement":
-        listed, mean, heavy_positions, steps = _cut(data, 4)
+    def decode(cls, data: bytes, first: int, *, whole_keys: bool, of_join: bool) -> "Announcement":
+        listed, mean, heavy_positions, steps, *packed = _cut(data, 4 + of_join)
         keys = listed.split(b"\n")[:-1] if whole_keys else None
         fingerprints = rice.decode(listed) + np.uint64(first) if keys is None else hash_keys(keys)
         if len(mean) != _MEAN.size or not 0 < _MEAN.unpack(mean)[0] < np.inf:
@@ -59,7 +72,8 @@ class Announcement:
         heavy = _positions(heavy_positions, len(fingerprints))
         exponents = np.frombuffer(_unpack(steps, len(heavy)), np.uint8)
         sizes[heavy] = 2 ** (exponents / SIZE_STEPS_PER_DOUBLING)
-        return cls(fingerprints, sizes, keys)
+        sources = np.frombuffer(_unpack(packed[0], len(sizes)), np.uint8) if of_join else None
+        return cls(fingerprints, sizes, keys, sources)
 
 
 def encode_reply(

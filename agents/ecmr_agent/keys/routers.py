@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ecmr.plan import ByHash, ByPartition, ByReplies
+from ecmr.plan import ByHash, ByPartition, ByReplies, KeyFinding
 from ecmr_agent.keys.messages import Owners
 from ecmr_agent.keys.tags import Tags, fingerprints_of
 
@@ -66,16 +66,13 @@ class HashRouter(_Lanes):
         return self._spread(np.searchsorted(self._bounds, fingerprints_of(tags, 32), "right"), tags)
 
 
-class ReplyRouter(_Lanes):
-    """Looks fingerprints up in a table on disk; one that is not there is this site's alone."""
+class OwnerTable:
+    """The owners of a site's shared fingerprints, on disk."""
 
     def __init__(
-        self, routing: ByReplies, site: str, shared: Iterable[tuple[Tags, Owners]], scratch: Path
+        self, finding: KeyFinding, shared: Iterable[tuple[Tags, Owners]], scratch: Path
     ) -> None:
-        sites = routing.finding.sites
-        super().__init__([*((name, False) for name in sites), (site, True)], routing.lanes)
-        self._bits = routing.finding.bits
-        self._local = len(sites)
+        self._bits = finding.bits
         key_path, owner_path = scratch / "shared", scratch / "owners"
         with key_path.open("wb") as key_file, owner_path.open("wb") as owner_file:
             for fingerprints, owners in shared:
@@ -83,12 +80,28 @@ class ReplyRouter(_Lanes):
                 owner_file.write(owners.data)
             # A last entry keeps the search within the table, and the table from being empty.
             key_file.write(np.uint64(2**64 - 1).tobytes())
-            owner_file.write(np.uint16(self._local).tobytes())
+            owner_file.write(np.uint16(0).tobytes())
         self._shared = np.memmap(key_path, np.uint64, "r")
         self._owners = np.memmap(owner_path, np.uint16, "r")
 
-    def route(self, tags: Tags) -> Indices:
+    @property
+    def is_empty(self) -> bool:
+        return len(self._shared) == 1
+
+    def look_up(self, tags: Tags, unshared: int) -> Indices:
         fingerprints = fingerprints_of(tags, self._bits)
         places = np.searchsorted(self._shared, fingerprints)
-        is_shared = self._shared[places] == fingerprints
-        return self._spread(np.where(is_shared, self._owners[places], self._local), tags)
+        is_shared = (self._shared[places] == fingerprints) & (places < len(self._shared) - 1)
+        return np.where(is_shared, self._owners[places], unshared).astype(np.intp)
+
+
+class ReplyRouter(_Lanes):
+    """A fingerprint without an owner is this site's alone."""
+
+    def __init__(self, routing: ByReplies, site: str, owners: OwnerTable) -> None:
+        sites = routing.finding.sites
+        super().__init__([*((name, False) for name in sites), (site, True)], routing.lanes)
+        self._owners, self._local = owners, len(sites)
+
+    def route(self, tags: Tags) -> Indices:
+        return self._spread(self._owners.look_up(tags, self._local), tags)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ecmr.errors import StorageError
+from ecmr.errors import ForbiddenError, StorageError
 from ecmr.exports import Level
 from ecmr.plan import Placed, RunsPrograms
 from ecmr.program import Place, Scan, Shuffle, Stage
@@ -169,6 +169,8 @@ class StepContext:
     def _send(
         self, target: str, pieces: Iterator[bytes], channel: str | None, compressed: bool
     ) -> Shipment:
+        if self.command.peers[target].site != target:
+            raise ForbiddenError(f"the peer given for site {target} is another site")
         job, step = self.command.job, self.command.step
         settings = self.workspace.record.program.settings
 

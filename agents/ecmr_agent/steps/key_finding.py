@@ -1,7 +1,7 @@
 """The three steps that find shared keys: announce, match and reply."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +19,7 @@ from ecmr_agent.keys.tags import Tags, fingerprints_of, read_tagged, with_tags
 from ecmr_agent.records.partitioning import partition_keys
 from ecmr_agent.shipping.stream import Item
 from ecmr_agent.steps.context import StepContext
+from ecmr_agent.steps.source_rows import read_rows
 from ecmr_agent.storage.local import LocalStorage
 from ecmr_agent.workspace import Artifact
 
@@ -26,29 +27,17 @@ TAGS_AT_ONCE = 1 << 20
 KEY_ZSTD_LEVEL = 3
 
 Message = Literal["announcement", "reply"]
+Announcements = Callable[[int], Announcement | None]
+"""For each shard."""
 
 
 def announce(context: StepContext, action: Announce) -> StepResult:
-    finding, settings = action.finding, StreamingSettings.of(context.shuffle.spec)
-    shards = ShardFiles(context.scratch, finding.shards)
-
-    def add(run: Artifact) -> None:
-        assert run.tags
-        if finding.whole_keys:
-            blocks = context.site.engine.read_run(
-                context.work(context.shuffle.spec), context.whole(run)
-            )
-            for block, tags in with_tags(blocks, run.tags):
-                context.stop.check()
-                shards.add(tags, block.sizes, partition_keys(block, settings))
-        else:
-            for tagged in read_tagged(run.tags, TAGS_AT_ONCE):
-                context.stop.check()
-                shards.add(fingerprints_of(tagged["tag"], finding.bits), tagged["size"])
+    finding = action.finding
+    announcement_of = (_row_keys if finding.join_key else _record_keys)(context, finding)
 
     def write(number: int) -> list[Artifact]:
         context.stop.check()
-        if not (announcement := shards.announcement(number)):
+        if not (announcement := announcement_of(number)):
             return []
         shard = finding.shards[number]
         announced = announcement.fingerprints.tobytes()
@@ -59,7 +48,6 @@ def announce(context: StepContext, action: Announce) -> StepResult:
             ),
         ]
 
-    context.in_parallel(add, context.inputs("run"))
     for artifacts in context.in_parallel(write, range(len(finding.shards))):
         context.artifacts += artifacts
     _ship_messages(context, "announcement", finding)
@@ -79,7 +67,8 @@ def match(context: StepContext, action: Match) -> StepResult:
             {
                 finding.sites.index(str(message.site)): _announcement(message, finding)
                 for message in by_shard[number]
-            }
+            },
+            finding.join_key,
         )
         shared.save(path := context.local / f"holdings.{number}")
         context.artifacts.append(Artifact(kind="holdings", path=str(path), number=number))
@@ -120,9 +109,51 @@ def shared_keys(context: StepContext, finding: KeyFinding) -> Iterator[tuple[Tag
         yield decode_reply(_read(message), len(finding.sites), own)
 
 
+def _record_keys(context: StepContext, finding: KeyFinding) -> Announcements:
+    settings = StreamingSettings.of(context.shuffle.spec)
+    shards = ShardFiles(context.scratch, finding.shards)
+
+    def add(run: Artifact) -> None:
+        assert run.tags
+        if finding.whole_keys:
+            work = context.work(context.shuffle.spec)
+            blocks = context.site.engine.read_run(work, context.whole(run))
+            for block, tags in with_tags(blocks, run.tags):
+                context.stop.check()
+                shards.add(tags, block.sizes, partition_keys(block, settings))
+        else:
+            for tagged in read_tagged(run.tags, TAGS_AT_ONCE):
+                context.stop.check()
+                shards.add(fingerprints_of(tagged["tag"], finding.bits), tagged["size"])
+
+    context.in_parallel(add, context.inputs("run"))
+    return shards.announcement
+
+
+def _row_keys(context: StepContext, finding: KeyFinding) -> Announcements:
+    shards = {}
+    for source in finding.join_key:
+        (folder := context.scratch / str(source)).mkdir()
+        shards[source] = ShardFiles(folder, finding.shards)
+
+    def add(run: Artifact) -> None:
+        for rows in read_rows(context, run):
+            hashes = rows.hashes(finding.join_key[run.number])
+            shards[run.number].add(fingerprints_of(hashes, finding.bits), rows.lines.sizes)
+
+    def announcement(number: int) -> Announcement | None:
+        parts = {n: part for n, files in shards.items() if (part := files.announcement(number))}
+        return Announcement.of_sources(parts) if parts else None
+
+    context.in_parallel(add, [run for run in context.inputs("run") if run.number in shards])
+    return announcement
+
+
 def _announcement(message: Artifact, finding: KeyFinding) -> Announcement:
     first = finding.shards[message.number].first
-    return Announcement.decode(_read(message), first, whole_keys=finding.whole_keys)
+    return Announcement.decode(
+        _read(message), first, whole_keys=finding.whole_keys, of_join=bool(finding.join_key)
+    )
 
 
 def _read(message: Artifact) -> bytes:

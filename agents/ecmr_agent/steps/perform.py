@@ -11,7 +11,7 @@ from ecmr.errors import BadRequestError, EcmrError, ProgramError, UnavailableErr
 from ecmr.exports import USERS
 from ecmr.results import Failure, StepResult
 from ecmr_agent.shipping.receiver import DamagedShipmentError, inbox_folder
-from ecmr_agent.steps import key_finding, mapping, parts, prepare, reducing, shuffling
+from ecmr_agent.steps import joining, key_finding, mapping, parts, prepare, reducing, shuffling
 from ecmr_agent.steps.context import StepContext
 from ecmr_agent.steps.observer import stderr_text
 from ecmr_agent.workspace import Outcome
@@ -31,6 +31,9 @@ _HANDLERS: dict[type, Callable[[StepContext, Any], StepResult]] = {
     plan.Route: shuffling.route,
     plan.Exchange: shuffling.exchange,
     plan.Land: shuffling.land,
+    plan.CheckRows: joining.check_rows,
+    plan.ScatterRows: joining.scatter_rows,
+    plan.Join: joining.join_rows,
     plan.Reduce: reducing.reduce,
     plan.Deliver: parts.deliver,
     plan.Collect: parts.collect,

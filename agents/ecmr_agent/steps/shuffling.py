@@ -8,7 +8,14 @@ import numpy as np
 from ecmr.plan import ByHash, ByPartition, Exchange, Land, Route, Routing, Survey
 from ecmr.results import Partials, Routed, StepResult
 from ecmr.streaming.settings import StreamingSettings
-from ecmr_agent.keys.routers import Destination, HashRouter, PartitionRouter, ReplyRouter, Router
+from ecmr_agent.keys.routers import (
+    Destination,
+    HashRouter,
+    OwnerTable,
+    PartitionRouter,
+    ReplyRouter,
+    Router,
+)
 from ecmr_agent.keys.tags import survey, with_tags
 from ecmr_agent.shipping.stream import Item
 from ecmr_agent.steps.context import StepContext
@@ -88,7 +95,9 @@ def _router(context: StepContext, routing: Routing) -> Router:
     if isinstance(routing, ByHash):
         return HashRouter(routing)
     shared = shared_keys(context, routing.finding)
-    return ReplyRouter(routing, context.site.name, shared, context.scratch)
+    return ReplyRouter(
+        routing, context.site.name, OwnerTable(routing.finding, shared, context.scratch)
+    )
 
 
 def _scatter(

@@ -1,0 +1,192 @@
+"""Joins through a real controller and real agents."""
+
+import random
+import uuid
+
+import pytest
+
+from ecmr.errors import BadRequestError
+from tests.joins.cases import FIELDS, Case
+from tests.support.cluster import wait_until
+
+KEYED = ["key:num", "text"]
+
+
+def run_join(cluster, tables, join, *, fields=KEYED, settings=(), **reduce):
+    """`tables` holds each source's lines at each site."""
+    maps = {
+        name: {
+            "input": cluster.put({site: {"f": b"".join(lines)} for site, lines in table.items()}),
+            "mapper": "cat",
+            "fields": fields,
+        }
+        for name, table in tables.items()
+    }
+    usual = {"from": list(tables), "join": join, "reducers": "auto", "output": uuid.uuid4().hex}
+    return cluster.run(maps=maps, reduces={"pairs": usual | reduce}, **dict(settings))
+
+
+def dealt(lines, sites):
+    return {site: lines[place :: len(sites)] for place, site in enumerate(sites)}
+
+
+def rows(keys, form=b"%d"):
+    """Their text does not compress below half."""
+    rng = random.Random(len(keys))
+    return [form % key + b"\t%b\n" % rng.randbytes(50).hex().encode() for key in keys]
+
+
+def equal_pairs(left, right):
+    by_key = {}
+    for line in right:
+        by_key.setdefault(float(line.split()[0]), []).append(line)
+    pairs = ((a, b) for a in left for b in by_key.get(float(a.split()[0]), []))
+    return sorted(a[:-1] + b"\t" + b[:-1] for a, b in pairs)
+
+
+def decided(run, words):
+    return any(words in text for text in run.report.decisions)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_joins_match_sqlite(cluster, seed):
+    case, rng = Case.random(seed), random.Random(seed)
+    tables = {n: dealt(case.lines(n), rng.sample("abcd", rng.randint(1, 4))) for n in case.tables}
+    run = run_join(
+        cluster,
+        tables,
+        case.conditions,
+        fields=FIELDS,
+        group_by=case.group_by,
+        reducers=["auto", 1, 3, "auto"][seed % 4],
+        settings={"strategy": ["auto", "paper", "hierarchical"][seed % 3]},
+    )
+    assert run.lines == sorted(line for line, _ in case.expected())
+
+
+def test_rows_without_a_partner_never_travel(cluster):
+    left, right = rows(range(6000)), rows([*range(5940, 12000), 5999], b"%d.0")
+    # Keys that one source has at two sites have no partner either.
+    tables = {"l": {"a": left, "c": left[:3000]}, "r": dealt(right, "bd")}
+    run = run_join(cluster, tables, "l.key = r.key")
+    assert run.lines == equal_pairs(left, right)
+    assert decided(run, "only rows with partners")
+    assert run.report.wan_bytes.total < 0.05 * len(b"".join(left + right)) / 2
+    wait_until(lambda: not cluster.leftovers())
+
+
+def test_a_key_needs_all_three_sources_and_a_fourth_is_copied(cluster):
+    keys = {"x": range(4000), "y": [*range(3990), *range(5000, 5009)], "z": range(3985, 8000)}
+    tables = {name: {site: rows(keys[name])} for name, site in zip("xyz", "abc", strict=True)}
+    tables["limit"] = {"d": [b"3987\t-\n", b"3988\t-\n"]}
+    run = run_join(cluster, tables, ["x.key = y.key", "z.key = y.key", "limit.key > x.key"])
+    found = [line.split(b"\t")[::2] for line in run.lines]
+    pairs = [(k, limit) for k in range(3985, 3990) for limit in (3987, 3988) if limit > k]
+    assert found == [[b"%d" % key] * 3 + [b"%d" % limit] for key, limit in pairs]
+    assert decided(run, "only rows with partners")
+    assert run.report.wan_bytes.exchange < 30_000
+
+
+def test_a_small_source_is_broadcast(cluster):
+    large, small = rows([n % 20 for n in range(8000)]), rows(range(20))
+    run = run_join(cluster, {"l": dealt(large, "abc"), "s": {"d": small}}, "l.key = s.key")
+    assert run.lines == equal_pairs(large, small)
+    assert decided(run, "s broadcast to a, b, c, where l stays")
+    assert {link.source for link in run.report.links} == {"d"}
+
+
+def test_a_broadcast_follows_fingerprints_that_find_partners_for_all(cluster):
+    small = rows(range(3000))
+    large = [line[:-1] + line[-50:] for line in small]
+    tables = {"l": dict.fromkeys("abc", large), "s": {"a": small}}
+    run = run_join(cluster, tables, "l.key = s.key")
+    assert run.lines == equal_pairs(3 * large, small)
+    assert decided(run, "partners found by")
+    assert decided(run, "s broadcast")
+
+
+def test_a_group_reaches_one_reducer_whole(cluster):
+    tables = {
+        "l": {"a": [b"1\tx\n", b"2\ty\n"], "b": [b"1.0\tz\n"], "c": [b"10e-1\tw\n"]},
+        "r": {"d": [b"0\tp\n", b"1.5\tq\n"]},
+    }
+    count = (
+        "awk '$1 + 0 != k && NR > 1 { print k, n; n = 0 } { k = $1 + 0; n++ } END { print k, n }'"
+    )
+    join = {"group_by": "l.key", "reducer": count, "settings": {"strategy": "geo-hadoop"}}
+    assert run_join(cluster, tables, "l.key > r.key", **join).lines == [b"1 3\t", b"2 2\t"]
+
+
+def test_a_map_is_joined_with_itself_and_runs_once(cluster):
+    mapper = "sh -c 'echo reporter:counter:ran,map,1 >&2; cat'"
+    numbers = cluster.put({"a": {"f": b"1\n3\n"}, "b": {"f": b"2\r\n\r\n"}})
+    same = {"input": numbers, "mapper": mapper, "fields": "n:num"}
+    join = {"from": ["l", "r"], "join": "l.n < r.n", "output": {"site": "c", "path": "self-join"}}
+    run = cluster.run(maps={"l": same, "r": same}, reduces={"pairs": join | {"reducers": 0}})
+    assert run.lines == [b"1\t2", b"1\t3", b"2\t3"]
+    assert run.report.counters == {"ran": {"map": 2}}
+
+
+def test_a_loop_sends_its_unchanging_rows_once(cluster):
+    steps = [
+        b"%d\t%b\t%d\n" % (n, row.split()[1], n + 1) for n, row in enumerate(rows(range(3000)))
+    ]
+    maps = {
+        "at": {"input": cluster.put({"a": {"f": b"0\n"}}), "mapper": "cut -f1", "fields": "n"},
+        "steps": {
+            "input": cluster.put(
+                {s: {"f": b"".join(own)} for s, own in dealt(steps, "ab").items()}
+            ),
+            "mapper": "cat",
+            "fields": ["n", "text", "next"],
+        },
+    }
+
+    def walk(rounds):
+        join = {"from": ["at", "steps"], "join": "at.n = steps.n", "reducer": "cut -f4"}
+        reduces = {"next": join | {"reducers": "auto", "output": f"walk{rounds}"}}
+        return cluster.run(
+            maps=maps, reduces=reduces, repeat={"max": rounds}, strategy="geo-hadoop"
+        )
+
+    once, thrice = walk(1), walk(3)
+    assert (once.lines, thrice.lines) == ([b"1\t"], [b"3\t"])
+    assert 50_000 < thrice.report.wan_bytes.total < 1.05 * once.report.wan_bytes.total
+
+
+def test_text_in_a_numeric_field_names_the_place(cluster):
+    tables = {"l": {"a": [b"1\tx\n"], "b": [b"key\ttext\n"]}, "r": {"a": [b"1\ty\n"]}}
+    failure = run_join(cluster, tables, "l.key = r.key").failure
+    assert failure.headline == (
+        "site b: map l wrote a line with no number in the numeric field l.key (column 1)"
+    )
+    assert "key\ttext" in failure.stderr
+
+
+def test_an_unknown_field_is_refused_at_once(cluster):
+    with pytest.raises(
+        BadRequestError, match=r"reduces.pairs: join 'l.kye = r.key': unknown field"
+    ):
+        run_join(cluster, {"l": {"a": []}, "r": {"b": []}}, "l.kye = r.key")
+
+
+def test_a_join_past_its_budget_is_refused_before_rows_move(cluster):
+    tables = {"l": {"a": rows(range(500))}, "r": {"b": rows(range(500))}}
+    run = run_join(cluster, tables, "l.key < r.key", settings={"max_wan_bytes": 1000})
+    assert "max_wan_bytes leaves 1,000" in run.failure.message
+    assert run.report.wan_bytes.total == 0
+
+
+def test_export_rules_decide_where_rows_meet(own_cluster):
+    cluster = own_cluster.add_sites("open").add_sites("shy", "coy", export=["partials:users"])
+    small, large = rows(range(4)), rows(range(2000))
+    tables = {"s": dealt(small, ["shy", "coy"]), "l": {"open": large}}
+    run = run_join(cluster, tables, "s.key = l.key")
+    assert run.lines == equal_pairs(small, large)
+    assert {link.source for link in run.report.links} == {"open"}
+
+    together = run_join(cluster, tables, "s.key = l.key", reducers=1)
+    assert "no site may receive the partials of all" in together.failure.message
+    apart = run_join(cluster, {"s": {"shy": small}, "l": {"coy": small}}, "s.key = l.key")
+    assert "cannot meet at any site" in apart.failure.message
+    assert together.report.wan_bytes.total == apart.report.wan_bytes.total == 0
