@@ -1,8 +1,10 @@
 """The examples with several maps or jobs, on small data, for any running cluster."""
 
+import os
 import random
 import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 
 from benchmarks import example_answers
 from benchmarks.inputs.workloads import JOBS
-from tests.support.cluster import ecmr
+from tests.support.cluster import ECMR
 
 
 @dataclass
@@ -30,9 +32,10 @@ class Runner:
         for old, new in edits:
             assert old in text
             text = text.replace(old, new)
-        copy.write_text(text)
-        out, env = self.folder / "out", {"ECMR_CONFIG": str(self.config_file)}
-        done = ecmr("run", copy, "--out", out, "--overwrite", env=env)
+        copy.write_text(f"{text}sites: {self.sites}\n")
+        out, env = self.folder / "out", os.environ | {"ECMR_CONFIG": str(self.config_file)}
+        command = [*ECMR, "run", copy, "--out", out, "--overwrite"]
+        done = subprocess.run(command, env=env, capture_output=True)
         assert done.returncode == 0, done.stderr.decode()
         return out
 
