@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from ecmr.serving import LogFormat
 from ecmr_cli.display import printable
 
-_JOB_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]{6}\b")
+_JOB_ID = re.compile(r"\b\d{8}-\d{6}-[0-9a-f]+\b")
 
 
 class _JsonLines(logging.Formatter):

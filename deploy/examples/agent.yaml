@@ -33,6 +33,9 @@ engine:
 # Links are measured with small transfers while the site is idle.
 #probes: {enabled: true, budget: 8MiB, iperf3: true, port: 5201}
 
+# Room for copies of often-used splits that other sites have moved here.
+#cache: {quota: 10GiB}
+
 # Link rates to plan with, in place of measured ones.
 #up: 50MB/s
 #down: 100MB/s

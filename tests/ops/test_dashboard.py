@@ -144,7 +144,7 @@ def test_the_api_description_needs_nothing_from_outside(page):
 
 def signed_in(client, then="/"):
     http = anonymous(client.config)
-    http.headers |= {"origin": client.config.url, "accept": "text/html"}
+    http.headers.update({"origin": client.config.url, "accept": "text/html"})
     answer = http.post("/login", data={"token": client.config.token}, params={"then": then})
     assert (answer.status_code, answer.headers["location"]) == (303, "/")
     return http

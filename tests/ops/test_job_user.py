@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 from pathlib import Path
@@ -21,7 +22,8 @@ from tests.support.cluster import Cluster, processes_naming, wait_until
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can start other users")
 
 AGENT_USER, JOB_USER = "daemon", "nobody"
-UNIT = Path(__file__).parents[2] / "deploy/systemd/ecmr-agent.service"
+ROOT = Path(__file__).parents[2]
+UNIT = ROOT / "deploy/systemd/ecmr-agent.service"
 
 
 def as_the_unit_would():
@@ -37,8 +39,13 @@ def as_the_unit_would():
 
 @pytest.fixture(scope="module")
 def site():
-    launcher = as_the_unit_would()
-    if subprocess.run([*launcher, sys.executable, "-c", "import ecmr"]).returncode:
+    # This environment's Python may lie in a home folder that is closed to other users.
+    packages = f"PYTHONPATH={ROOT}:{ROOT}/agents:{sysconfig.get_path('purelib')}"
+    for python in (sys.executable, "/usr/bin/python3"):
+        launcher = [*as_the_unit_would(), "env", packages, python]
+        if not subprocess.run([*launcher, "-c", "import ecmr.model"]).returncode:
+            break
+    else:
         pytest.skip(f"the user {AGENT_USER} cannot run this installation")
     with tempfile.TemporaryDirectory() as name, Cluster(Path(name)) as cluster:
         cluster.home.chmod(0o755)
@@ -47,7 +54,7 @@ def site():
             folder.mkdir(0o700, parents=True)
             shutil.chown(folder, AGENT_USER)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(clusters, "ECMR", [*launcher, *clusters.ECMR])
+            patch.setattr(clusters, "ECMR", [*launcher, "-m", "ecmr_cli"])
             engine = {"slots": 2, "run_as": {"user": JOB_USER, "folder": str(cluster.tasks)}}
             cluster.add_sites("eu", engine=engine)
             yield cluster

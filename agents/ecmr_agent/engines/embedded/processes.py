@@ -72,7 +72,7 @@ def process_group(stop: Stop, account: Account) -> Iterator[ProcessGroup]:
                 process.wait()
 
 
-def _guard(group: int, **credentials: Any) -> subprocess.Popen[bytes]:
+def _guard(leader: int, **credentials: Any) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         _GUARD,
         stdin=subprocess.PIPE,
@@ -80,6 +80,6 @@ def _guard(group: int, **credentials: Any) -> subprocess.Popen[bytes]:
         stderr=subprocess.DEVNULL,
         cwd="/",
         env={},
-        process_group=group,
+        process_group=leader,
         **credentials,
     )

@@ -1,0 +1,111 @@
+"""Runs the manual's commands as printed, with ECMR installed from its wheel."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from ecmr.client import Client
+from tests.ops.manual import ROOT, blocks, build_wheel, text_of
+from tests.ops.web import anonymous, with_token
+from tests.support import cluster as clusters
+from tests.support.cluster import Cluster
+
+COUNTS = [b"one\t2", b"two\t4"]
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    """A cluster, with `shell` for running commands in its home folder."""
+    home = tmp_path_factory.mktemp("reader")
+    venv.create(environment := home / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python", "install"]
+    subprocess.run([*pip, "-q", "--no-deps", "--no-index", build_wheel(home)], check=True)
+    # The dependencies come from this environment; its link to the checkout is not followed.
+    (packages,) = environment.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.copytree(ROOT / "hadoop-jobs/wordcount", home / "wordcount")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clusters, "ECMR", [environment / "bin/ecmr"])
+        with Cluster(home) as cluster:
+            for site in ("eu", "us"):
+                for name in ("in/text", "logs/2026-03-01/text", "logs/2026-03-01/_SUCCESS"):
+                    (path := cluster.root(site) / name).parent.mkdir(parents=True, exist_ok=True)
+                    path.write_text("one\ntwo\ntwo\n")
+            search_path = f"{environment}/bin:{os.environ['PATH']}"
+            env = os.environ | {"PATH": search_path, "ECMR_CONFIG": str(cluster.admin_file)}
+
+            def shell(script):
+                command = ["bash", "-euo", "pipefail", "-c", script]
+                done = subprocess.run(command, cwd=home, env=env, capture_output=True, text=True)
+                assert done.returncode == 0, done.stdout + done.stderr
+                return done.stdout
+
+            cluster.shell = shell
+            assert str(packages) in shell("python -c 'import ecmr; print(ecmr.__file__)'")
+            yield cluster.add_sites("eu", "us")
+
+
+def lines_of(path):
+    return sorted(path.read_bytes().splitlines())
+
+
+def test_operating(reader):
+    commands = []
+    for block in blocks("operating", "(?:sh|yaml)"):
+        if named := re.match(r"# (daily\.\w+)\n", block):
+            (reader.home / named[1]).write_text(block)
+        elif block in blocks("operating", "sh"):
+            commands.append(block.replace("/etc/ecmr/", ""))
+    reader.shell("".join(commands) + "sh daily.sh 2026-03-01")
+
+    assert [job.name for job in reader.client.jobs()].count("daily") == 1
+    visits = b"".join(reader.client.read("visits/2026-03-01"))
+    assert sorted(map(bytes.split, visits.splitlines())) == [[b"2", b"one"], [b"4", b"two"]]
+    report = json.loads((reader.home / "report-2026-03-01.json").read_text())
+    assert [(one["files"], one["bytes"]) for one in report["inputs"]] == [(1, 12)] * 2
+    assert Client.from_file(reader.home / "ada.yaml").jobs() == []
+    assert (reader.home / "restored/ecmr.db").exists()
+
+    served = with_token(reader.client.config).get("/v1/metrics").text
+    documented = set(re.findall(r"`(ecmr_\w+)`", text_of("operating")))
+    assert documented == set(re.findall(r"(?m)^# TYPE (ecmr_\w+)(?<!_created) ", served))
+
+
+def test_dashboard(reader):
+    reader.shell("".join(blocks("dashboard", "sh")))
+    assert "<title>wordcount (succeeded)" in (reader.home / "page.html").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
+def test_rest(reader):
+    assert "\nsucceeded\n" in reader.shell("".join(blocks("rest", "sh")))
+    assert lines_of(reader.home / "counts.tsv") == COUNTS
+    assert "counts" not in [dataset.name for dataset in reader.client.datasets()]
+
+
+def test_rest_lists_every_route(reader):
+    paths = anonymous(reader.client.config).get("/openapi.json").json()["paths"]
+    served = {
+        f"{method.upper()} {path.removeprefix('/v1')}"
+        for path, methods in paths.items()
+        for method in methods
+        if path.startswith("/v1/")
+    }
+    assert set(re.findall(r"`([A-Z]+ /[^`]*)`", text_of("rest"))) == served
+
+
+def test_client(reader):
+    Path(reader.home, "example.py").write_text("".join(blocks("client", "python")))
+    reader.shell("python example.py")
+    assert lines_of(reader.home / "words.tsv") == COUNTS
+    methods = {name for name in vars(Client) if not name.startswith(("_", "from_"))}
+    assert methods <= set(re.findall(r"`(\w+)`", text_of("client")))
