@@ -121,6 +121,7 @@ def test_keys_and_values_come_back_exactly_and_reducers_know_their_partition(sit
         assert parts[f"part-{number:05d}"] == output
 
 
+@pytest.mark.slow
 def test_combine_each_keeps_tasks_and_tied_keys_apart(site):
     conf = KEY_FIELD_COMPARATOR | {"mapreduce.partition.keycomparator.options": "-n"}
     site.new_job(combiner=SUM, reducer=SUM, conf=conf)
@@ -174,6 +175,7 @@ print(os.environ["vendor_setting"], os.environ["a.b"], sep="|")
     assert storage.entries(period.path) == uploaded
 
 
+@pytest.mark.slow
 def test_a_task_that_fails_once_is_tried_again_and_counts_once(site):
     flaky = b"""echo reporter:counter:g,n,1 >&2; cat
         case $mapreduce_task_attempt_id in *_0) exit 1 ;; esac"""
@@ -198,6 +200,24 @@ def test_a_failure_names_the_input_and_keeps_data_out_of_the_message(site, attem
     assert raised.value.input_file == "hdfs://home/bad"
 
 
+@pytest.mark.slow
+def test_a_failure_shows_its_stderr_after_yarn_has_aggregated_the_logs(image):
+    setting = "<property><name>yarn.log-aggregation-enable</name><value>true</value></property>"
+    with hosts(image, 1) as (host,):
+        host.run(f"sed -i '1a {setting}' /etc/hadoop/yarn-site.xml; start-hadoop")
+        site = host.new(YarnSite, user="ecmr")
+        site.new_job(mapper="sh -c 'cat >&2; false'", conf={"mapreduce.map.maxattempts": "1"})
+        tasks = site.whole_files({"a": b"last words\n"})
+        with pytest.raises(ProgramError):
+            site.map(tasks)
+        host.wait_until("! ls /var/log/hadoop/userlogs/application_* 2>&1")
+        with pytest.raises(ProgramError) as raised:
+            site.map(tasks)
+        assert raised.value.stderr.strip() == b"last words"
+        assert len(site.applications()) == 1
+
+
+@pytest.mark.slow
 def test_an_exit_status_can_be_ignored_but_not_a_missing_program(site):
     conf = {"stream.non.zero.exit.is.failure": "false", "mapreduce.reduce.maxattempts": "1"}
     with pytest.raises(ProgramError, match="the reducer exited") as raised:
@@ -205,6 +225,7 @@ def test_an_exit_status_can_be_ignored_but_not_a_missing_program(site):
     assert b"nowhere is neither shipped with the job nor installed" in raised.value.stderr
 
 
+@pytest.mark.slow
 def test_a_stop_kills_the_application_and_the_step_can_start_again(site):
     site.new_job(mapper="sh -c 'until [ -e /tmp/go ]; do sleep 0.1; done; cat'", reducers=0)
     tasks = site.whole_files({"a": b"x\n"})

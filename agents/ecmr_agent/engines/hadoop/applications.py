@@ -9,7 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ecmr.errors import EcmrError, ProgramError, StoppedError, StorageError, UnavailableError
+from ecmr.errors import (
+    BadRequestError,
+    EcmrError,
+    ProgramError,
+    StoppedError,
+    StorageError,
+    UnavailableError,
+)
 from ecmr.model import KIB
 from ecmr_agent.engines.base import Work
 from ecmr_agent.engines.hadoop import launch, reports
@@ -99,7 +106,7 @@ class JobRun:
         if not found:
             raise UnavailableError(
                 f"the ResourceManager does not list the job that {self.account.name} submitted;"
-                " Hadoop's client must be set up for YARN, on the cluster of `resource_managers`"
+                " `resource_managers` must name the cluster that Hadoop's client is set up for"
             )
         application = self._follow(found[0])
         if application.final_status == "KILLED":
@@ -108,6 +115,8 @@ class JobRun:
 
     def _submit(self, this: _Try, lock: int) -> None:
         work, job, storage = self.work, self.job, self.work.storage
+        if "${" in this.output:
+            raise BadRequestError("Hadoop would take the ${ in the output's path for a variable")
         storage.delete(this.folder)
         storage.delete(this.output)
         storage.make_folder(f"{this.folder}/input")
@@ -146,6 +155,8 @@ class JobRun:
         attempts = str(self.job.attempts - this.earlier_attempts)
         name = "".join(filter(str.isprintable, work.spec.name)).replace("$", "")
         properties = {
+            # Hadoop's default would run the job inside the client, on the agent's machine.
+            "mapreduce.framework.name": "yarn",
             "mapreduce.job.name": f"{name} (ECMR {work.step_tag})",
             "mapreduce.job.tags": f"ecmr,{tag_of(work.job_id)},{this.tag}",
             "mapreduce.job.cache.files": ",".join(files),
@@ -153,7 +164,7 @@ class JobRun:
             "mapreduce.map.maxattempts": attempts,
             "mapreduce.reduce.maxattempts": attempts,
             # Keeps the job's history, with its counters and failures, where we can read it.
-            "yarn.app.mapreduce.am.staging-dir": f"{this.folder}/staging",
+            "yarn.app.mapreduce.am.staging-dir": uri(f"{this.folder}/staging"),
             "mapreduce.task.files.preserve.filepattern": "job_.*",
             "mapreduce.jobhistory.jhist.format": "json",
         }
@@ -177,7 +188,7 @@ class JobRun:
                     raise QueueTimeoutError(f"after site_timeout, {note}")
             work.observer.waiting(note)
             work.observer.progress(application.progress)
-            work.stop.pause(min(0.2 + (now - started) / 100, 3))
+            work.stop.pause(min(0.2 + (now - started) / 100, 2))
             application = self.yarn.application(self.account, application.id, work.stop)
         work.observer.waiting(None)
         return application
@@ -223,9 +234,19 @@ class JobRun:
                 f"the application master of {application.id} failed", stderr=details.encode()
             )
         task = self.job.tasks.get(fatal.task)
-        _, stderr = next(self._stderr(history, [fatal]))
-        if stderr is None:
-            stderr = f"(see: yarn logs -applicationId {application.id})\n".encode()
+        reply = self.yarn.stderr(self.account, fatal.node, fatal.container, LOG_BYTES)
+        if reply is None:
+            reply = self.client.aggregated_stderr(
+                self.account,
+                application.id,
+                fatal.container,
+                LOG_BYTES,
+                self.work.scratch,
+                self.work.stop,
+            )
+        stderr = f"(YARN gave no log for {fatal.container})\n".encode()
+        if reply is not None:
+            stderr = reports.stderr_by_attempt(reply, history, fatal.container).get(fatal.id, b"")
         if task and (what := reports.program_failure(fatal.error)):
             in_combiner = "PipeReducer" in fatal.error and task.phase == "map"
             message = f"the {'combiner' if in_combiner else _ROLES[task.phase]} {what}"
@@ -244,21 +265,13 @@ class JobRun:
 
     def _stderr(
         self, history: History, wanted: Sequence[Attempt]
-    ) -> Iterator[tuple[Attempt, bytes | None]]:
-        """None where the log is gone. Only the first few containers are asked."""
+    ) -> Iterator[tuple[Attempt, bytes]]:
+        """Only the first few containers are asked."""
         by_container = defaultdict(list)
         for attempt in wanted:
             by_container[attempt.node, attempt.container].append(attempt)
         for (node, container), attempts in list(by_container.items())[:LOGGED_CONTAINERS]:
-            reply = self.yarn.stderr(self.account, node, container, LOG_BYTES)
-            if reply is None:
-                # The rest would most likely cost the same wait for nothing.
-                yield attempts[0], None
-                return
-            inside = [
-                attempt.id
-                for attempt in history.attempts.values()
-                if attempt.container == container and attempt.status != "KILLED"
-            ]
-            texts = reports.stderr_by_attempt(reply, inside)
+            if (reply := self.yarn.stderr(self.account, node, container, LOG_BYTES)) is None:
+                return  # The rest would most likely cost the same wait for nothing.
+            texts = reports.stderr_by_attempt(reply, history, container)
             yield from ((attempt, texts.get(attempt.id, b"")) for attempt in attempts)

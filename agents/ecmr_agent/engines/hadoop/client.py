@@ -91,26 +91,31 @@ class StreamingClient:
         """Whatever a user wrote is in `properties`, and so in a file: never among arguments."""
         (folder / "job.xml").write_bytes(configuration_file(properties))
         log = folder / "client.log"
-        inherited = {name: os.environ[name] for name in os.environ if _INHERITED.fullmatch(name)}
-        with log.open("wb") as file:
-            process = subprocess.Popen(
-                [*self._command, "-conf", "job.xml", *options, "-background"],
-                cwd=folder,
-                env={**inherited, "LC_ALL": "C.UTF-8", **account.client_variables()},
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                pass_fds=[lock],
-                start_new_session=True,
-            )
-        try:
+        command = [*self._command, "-conf", "job.xml", *options, "-background"]
+        with _started(command, account, log, lock) as process:
             self._await(process, log, stop)
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
         if process.returncode:
             raise submission_error(log.read_text(errors="replace"))
+
+    def aggregated_stderr(
+        self,
+        account: Account,
+        application: str,
+        container: str,
+        size: int,
+        folder: Path,
+        stop: Stop,
+    ) -> bytes | None:
+        """The end of a container's stderr, once YARN has moved it from its node to HDFS."""
+        if not (yarn := shutil.which("yarn", path=os.path.dirname(self._command[0]))):
+            return None
+        command = [yarn, "logs", "-applicationId", application, "-containerId", container]
+        command += ["-log_files", "stderr", "-size", str(-size)]
+        deadline, log = time.monotonic() + self._patience, folder / "stderr.log"
+        with _started(command, account, log) as process:
+            while process.poll() is None and time.monotonic() < deadline:
+                stop.pause(POLL_SECONDS)
+        return None if process.returncode else log.read_bytes()
 
     def _await(self, process: subprocess.Popen[bytes], log: Path, stop: Stop) -> None:
         """Left alone, the client would try a stopped ResourceManager for 15 minutes."""
@@ -126,3 +131,27 @@ class StreamingClient:
                 stop.pause(1)
             if waited > SUBMIT_SECONDS:
                 raise UnavailableError(f"Hadoop's client submitted nothing in {SUBMIT_SECONDS} s")
+
+
+@contextmanager
+def _started(
+    command: Sequence[str], account: Account, log: Path, *held: int
+) -> Iterator[subprocess.Popen[bytes]]:
+    inherited = {name: os.environ[name] for name in os.environ if _INHERITED.fullmatch(name)}
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            command,
+            cwd=log.parent,
+            env={**inherited, "LC_ALL": "C.UTF-8", **account.client_variables()},
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            pass_fds=held,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 
 from ecmr.model import MIB, Duration, Model, Size
 from ecmr.spec import as_list
+from ecmr_agent.engines.embedded.config import RunAs
 from ecmr_agent.storage.hdfs.settings import WebAddress
 
 PlainPath = Annotated[str, StringConstraints(pattern=r"^(/(\w|\.\w)[\w.@-]*)+$")]
@@ -34,6 +35,7 @@ class HadoopConfig(Model):
     uber_below: Size = 32 * MIB
     """A step with less input runs in one container."""
     reduce_on_agent_below: Size = 0
-    """Smaller partials are reduced on the agent's machine, as the agent's user."""
+    """Smaller partials are reduced on the agent's machine, as `run_as` or else as the agent."""
+    run_as: RunAs | None = None
     timeout: Duration = Field(default=25, gt=0)
     """For a ResourceManager's reply or a failover."""

@@ -47,7 +47,7 @@ class HadoopEngine:
             raise BadRequestError("the hadoop engine needs `storage` with `kind: hdfs`")
         if config.reduce_on_agent_below and storage.config.proxy_users:
             raise BadRequestError(
-                "`reduce_on_agent_below` runs programs as the agent, not as their submitter;"
+                "`reduce_on_agent_below` does not run programs as their submitter;"
                 " it cannot go with `proxy_users`"
             )
         self._config = config
@@ -58,7 +58,7 @@ class HadoopEngine:
         self._yarn = Yarn(addresses, storage.config, config.timeout)
         self._client = StreamingClient(config, state / "submitting")
         self._side_files = SideFiles()
-        self._embedded = EmbeddedEngine(usable_cores(), state)
+        self._embedded = EmbeddedEngine(usable_cores(), state, run_as=config.run_as)
         self._slots = config.slots or 1
         self._recount_at = 0.0
         self._recount: threading.Thread | None = None
@@ -78,8 +78,6 @@ class HadoopEngine:
     def check(self, work: Work) -> None:
         # The controller has done so, but here the properties reach a process of ours.
         configuration_file(user_properties(normalise(work.spec), self._config))
-        if "${" in work.spec.output_path:
-            raise BadRequestError("Hadoop would take the ${ in the output's name for a variable")
         if not self._count_slots(self._account(work.submitter), work.stop):
             raise UnavailableError("YARN has no healthy NodeManager")
         storage = self._storage.for_user(work.submitter)

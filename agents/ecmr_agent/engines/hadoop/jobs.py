@@ -19,7 +19,6 @@ INPUT_PER_RUN = GIB
 
 _LIBRARY = "org.apache.hadoop.mapred.lib"
 _IDENTITY_REDUCER = f"{_LIBRARY}.IdentityReducer"
-_BYTE_COMPARATOR = "org.apache.hadoop.io.Text$Comparator"
 _OUTPUT_SEPARATOR = "mapreduce.output.textoutputformat.separator"
 _COMPRESS = "mapreduce.output.fileoutputformat.compress"
 _CODECS = {
@@ -97,10 +96,6 @@ def map_job(
         runs = min(1 + size // INPUT_PER_RUN, slots)
         tasks |= {f"r{index}": TaskName("combine", index) for index in range(runs)}
         properties |= {_OUTPUT_SEPARATOR: SEPARATOR, _COMPRESS: "false"}
-        # Keys that the job's comparator finds equal would all become the first of them, although
-        # they may belong to different partitions.
-        for stage in ("combiner", "output"):
-            properties[f"mapreduce.job.{stage}.group.comparator.class"] = _BYTE_COMPARATOR
         combiner = f"{_LIBRARY}.aggregate.ValueAggregatorCombiner" if settings.aggregate else None
         reducer = combiner
         if spec.combiner:

@@ -107,10 +107,10 @@ def _counts(counters: dict[str, Any]) -> Iterator[tuple[str, str, int]]:
             yield group["name"], count["name"], count["value"]
 
 
-def stderr_by_attempt(reply: bytes, attempts: list[str]) -> dict[str, bytes]:
-    """Cuts a NodeManager's reply with the end of a container's stderr at the wrapper's marks."""
+def stderr_by_attempt(reply: bytes, history: History, container: str) -> dict[str, bytes]:
+    """Cuts the end of a container's stderr, as YARN frames it, at task.sh's marks."""
     head, _, text = reply.partition(b"LogContents:\n")
-    text = re.split(rb"End of LogType:stderr[^\n]*\n\*+\s*\Z", text)[0]
+    text = re.split(rb"End of LogType:stderr[^\n]*\n\*+", text)[0]
     text = re.sub(rb"(?m)^log4j:WARN .*\n", b"", text)
     unmarked, *rest = _ATTEMPT_MARK.split(text)
     found: dict[str, bytes] = {}
@@ -119,6 +119,11 @@ def stderr_by_attempt(reply: bytes, attempts: list[str]) -> dict[str, bytes]:
     # If the start is cut off, the first lines are those of the attempt before the first mark.
     length = re.search(rb"LogLength:(\d+)", head)
     if length and int(length[1]) > len(reply):
+        attempts = [
+            attempt.id
+            for attempt in history.attempts.values()
+            if attempt.container == container and attempt.status != "KILLED"
+        ]
         first = next((attempts.index(id) for id in found if id in attempts), len(attempts))
         if first:
             found[attempts[first - 1]] = unmarked

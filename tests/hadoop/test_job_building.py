@@ -1,0 +1,142 @@
+"""What the hadoop engine works out before it calls Hadoop. tests/testbed has the real thing."""
+
+import struct
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ecmr.documents import validated
+from ecmr.errors import BadRequestError, EcmrError
+from ecmr.spec import JobSpec
+from ecmr_agent.config import AgentConfig
+from ecmr_agent.engines.base import MapTask, ReduceTask
+from ecmr_agent.engines.config import open_engine
+from ecmr_agent.engines.hadoop import runs
+from ecmr_agent.engines.hadoop.client import configuration_file
+from ecmr_agent.engines.hadoop.config import HadoopConfig
+from ecmr_agent.engines.hadoop.jobs import map_job, reduce_job, user_properties
+from ecmr_agent.engines.hadoop.splits import NEVER_SPLIT, map_inputs
+from ecmr_agent.records.staged import encode
+from ecmr_agent.storage.config import open_storage
+
+HDFS = {"kind": "hdfs", "filesystem": "hdfs://localhost:1"}
+line_bytes = st.binary(max_size=40).map(lambda data: data.translate(None, b"\r\n"))
+
+
+def spec(**fields):
+    return JobSpec(**{"input": "in", "output": "out", "mapper": "cat", **fields})
+
+
+def task(number, path, start, length):
+    return MapTask(number, f"hdfs://home{path}", start, length, path, start, length)
+
+
+@given(st.lists(line_bytes), st.sampled_from([b"\t", b"\0", b"ab"]), st.integers(1, 3))
+def test_a_run_gives_back_the_records_it_was_given(lines, separator, key_fields):
+    staged = encode(b"".join(line + b"\n" for line in lines), separator, key_fields)
+    assert b"".join(runs.to_staged(runs.from_staged([staged[:5], staged[5:]]))) == staged
+
+
+@pytest.mark.parametrize(
+    ("size", "prefix"),
+    [
+        (0, b"\0"),
+        (127, b"\x7f"),
+        (128, b"\x8f\x80"),
+        (255, b"\x8f\xff"),
+        (256, b"\x8e\x01\x00"),
+        (65_536, b"\x8d\x01\x00\x00"),
+        (1 << 24, b"\x8c\x01\x00\x00\x00"),
+    ],
+)
+def test_sequence_files_hold_hadoops_variable_lengths(size, prefix):
+    def record(key, value):
+        return struct.pack(">II", len(key + value), len(key)) + key + value
+
+    text = b"x" * size
+    _, *blocks = runs.sequence_file([text + b"\rv\nk\r", text + b"\n"])
+    assert b"".join(blocks) == record(prefix + text, b"\1v") + record(b"\1k", prefix + text)
+
+
+def test_splits_are_numbered_longest_first_with_gaps_for_those_mapped_elsewhere():
+    tasks = [task(7, "/a", 10, 10), task(8, "/a", 20, 11), task(9, "/b.gz", 0, 50)]
+    (given,) = map_inputs(tasks, {"/a": 31, "/b.gz": 50}, 10)
+    assert [(split.start, split.task and split.task.number) for split in given.splits] == [
+        (0, 9),
+        (20, 8),
+        (0, None),
+        (10, 7),
+    ]
+
+
+def test_a_long_file_that_must_stay_whole_gets_its_own_job_only_beside_cut_files():
+    sizes = {"/a": 20, "/moved": 15}
+    inputs = map_inputs([task(0, "/a", 0, 10), task(1, "/moved", 0, 15)], sizes, 10)
+    assert [(one.paths, one.split_size) for one in inputs] == [
+        (["/a"], 10),
+        (["/moved"], NEVER_SPLIT),
+    ]
+    assert len(map_inputs([task(0, "/a", 0, 20), task(1, "/moved", 0, 15)], sizes, 10)) == 1
+
+
+def test_a_split_that_hadoop_would_not_make_is_refused():
+    with pytest.raises(EcmrError, match="cannot cut /a"):
+        map_inputs([task(0, "/a", 5, 10)], {"/a": 30}, 10)
+
+
+def test_no_word_of_the_user_is_an_argument_of_the_client():
+    job = spec(mapper="mine", combiner="mine", reducer="mine", name="mine", conf={"mine": "mine"})
+    (given,) = map_inputs([task(0, "/mine", 0, 1)], {"/mine": 1}, 10)
+    jobs = [
+        map_job("map", job, given, str, combine_each=False, slots=1),
+        reduce_job(job, [ReduceTask(0, ["/mine"])], [], 1),
+    ]
+    for built in jobs:
+        assert "mine" in built.commands.values()
+        assert "mine" not in " ".join(built.options)
+
+
+def test_hadoop_gets_only_mapreduce_properties_and_those_that_the_site_allows():
+    conf = {
+        "mapreduce.job.queuename": "q",
+        "mapreduce.map.memory.mb": "9",
+        "net.x": "1",
+        "v.a": "2",
+    }
+    config = HadoopConfig(
+        queue="site", pass_properties="v.*", properties={"mapreduce.map.memory.mb": "5"}
+    )
+    assert user_properties(spec(conf=conf), config) == {
+        "mapreduce.job.queuename": "q",
+        "mapreduce.map.memory.mb": "5",
+        "v.a": "2",
+    }
+    assert user_properties(spec(), config)["mapreduce.job.queuename"] == "site"
+
+
+def test_a_property_stays_text_in_the_configuration_file():
+    value = "</value></property> & \r\n\t é"
+    (only,) = ElementTree.fromstring(configuration_file({"a<b": value}))
+    assert [element.text for element in only] == ["a<b", value]
+
+
+@pytest.mark.parametrize(
+    ("engine", "storage", "message"),
+    [
+        ({}, {}, "needs `storage` with `kind: hdfs`"),
+        ({"command": "no-such-hadoop"}, HDFS, "cannot find `no-such-hadoop`"),
+        ({"command": "sh", "streaming_jar": "/no.jar"}, HDFS, "no.jar, is not a file"),
+        ({"reduce_on_agent_below": "1MB"}, HDFS | {"proxy_users": "true"}, "cannot go with"),
+        ({"staging": "/a,b"}, HDFS, "staging"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_at_start(tmp_path, engine, storage, message):
+    def start():
+        settings = {"state": tmp_path, "listen": "localhost:1", "data": "/data", "storage": storage}
+        config = validated(AgentConfig, settings | {"engine": {"kind": "hadoop", **engine}}, "file")
+        open_engine(config.engine, tmp_path, open_storage(config.storage))
+
+    with pytest.raises(BadRequestError, match=message):
+        start()

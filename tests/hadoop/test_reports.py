@@ -1,0 +1,47 @@
+import pytest
+
+from ecmr_agent.engines.hadoop import reports
+from ecmr_agent.engines.hadoop.reports import Attempt, History
+
+FIRST, SECOND = "attempt_1_0001_m_000000_0", "attempt_1_0001_m_000001_0"
+HISTORY = History(
+    attempts={id: Attempt(id, "c", "node:1", 0, 1, "FAILED") for id in (FIRST, SECOND)}
+)
+
+
+def framed(text, length):
+    return b"LogType:stderr\nLogLength:%d\nLogContents:\n%bEnd of LogType:stderr\n*****\n" % (
+        length,
+        text,
+    )
+
+
+def test_a_shared_containers_stderr_is_cut_by_attempt_without_hadoops_own_lines():
+    text = f"master\necmr-attempt {FIRST}\none\necmr-attempt {SECOND}\ntwo\nlog4j:WARN x\n".encode()
+    found = reports.stderr_by_attempt(framed(text, len(text)), HISTORY, "c")
+    assert found == {FIRST: b"one\n", SECOND: b"two\n"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"one\necmr-attempt {SECOND}\ntwo\n", {FIRST: b"one\n", SECOND: b"two\n"}),
+        ("two\n", {SECOND: b"two\n"}),
+    ],
+)
+def test_stderr_whose_mark_is_cut_off_goes_to_the_attempt_before_the_next_mark(text, expected):
+    assert reports.stderr_by_attempt(framed(text.encode(), 10**6), HISTORY, "c") == expected
+
+
+def test_an_exceptions_name_is_given_without_the_record_that_it_quotes():
+    error = 'Error: java.lang.NumberFormatException: For input string: "secret"'
+    assert reports.program_failure(error) is None
+    assert reports.exception_name(error) == "NumberFormatException"
+
+
+def test_the_client_is_given_up_on_only_while_it_is_still_retrying():
+    log = (
+        "INFO ipc.Client: Retrying connect to server: rm/127.0.0.1:8032. Already tried 3 time(s)\n"
+    )
+    assert reports.unreachable_server(log) == "rm/127.0.0.1:8032"
+    assert reports.unreachable_server(log + "INFO number of splits:2\n") is None
