@@ -85,7 +85,7 @@ class JobRequest:
         if compress is not None:
             update["compress"] = compress
         # Local sites share this machine's cores, so moving splits cannot make them faster.
-        if no_balance or (folders and update["strategy"] == Strategy.AUTO):
+        if no_balance or (folders and update["strategy"] in (Strategy.AUTO, Strategy.ECMR)):
             update["balance"] = False
         if folders:
             # Output goes to a temporary place, so an absolute path names no real folder.

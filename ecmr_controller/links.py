@@ -15,6 +15,8 @@ from ecmr_controller.store.schema import links
 
 ALL = "*"
 """In place of a site: many peers at once, which shows a link that no single one can fill."""
+AT_LEAST = "shared transfer"
+"""The method of a rate that other transfers may have held down, and so shows no limit."""
 
 # A pair this much slower than both its ends has a limit of its own.
 PAIR_LIMITED = 0.8
@@ -86,7 +88,8 @@ class LinkTable:
                 for rival, other in transfers
             )
             if not known or rate > known.rate:
-                self.record(source, target, rate, "transfer")
+                is_bound = had_rivals and (not known or known.method == AT_LEAST)
+                self.record(source, target, rate, AT_LEAST if is_bound else "transfer")
             elif not had_rivals:
                 self.record(source, target, (rate + known.rate) / 2, "transfer")
 
@@ -103,7 +106,6 @@ def summarise(readings: Iterable[Reading], profiles: Mapping[str, Profile]) -> L
     pair: dict[str, dict[str, float]] = {}
     for reading in readings:
         ends = min(up.get(reading.source, 1), down.get(reading.target, 1))
-        # A transfer may have shared its links, so only a probe can show a pair's own limit.
-        if reading.method != "transfer" and reading.rate < PAIR_LIMITED * ends:
+        if reading.method != AT_LEAST and reading.rate < PAIR_LIMITED * ends:
             pair.setdefault(reading.source, {})[reading.target] = reading.rate
     return Links(up=up, down=down, pair=pair)

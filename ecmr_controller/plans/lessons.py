@@ -37,7 +37,9 @@ def _lesson(situation: Situation, before: Lesson) -> Lesson:
         name: _site_lesson(situation, name, own, before.sites.get(name, SiteLesson()))
         for name, own in zip(situation.names, partials, strict=True)
     }
-    update = {"sites": before.sites | sites} | _shapes(situation, Partials.total(partials), before)
+    update = {"sites": before.sites | sites, "input_bytes": situation.input_bytes} | _shapes(
+        situation, Partials.total(partials), before
+    )
     lesson = before.model_copy(update=update)
     if (unexplained_s := _unexplained_seconds(situation, lesson)) is None:
         return lesson

@@ -49,6 +49,7 @@ class Lesson(Model):
     """What earlier runs of the same programs taught. The defaults are guesses for a new job."""
 
     sites: dict[str, SiteLesson] = Field(default_factory=dict)
+    input_bytes: int = 0
     partial_ratio: float = 0.3
     """Bytes of partials per byte of input."""
     output_ratio: float = 1.0

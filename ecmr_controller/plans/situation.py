@@ -15,6 +15,8 @@ from ecmr.spec import JobSpec
 from ecmr_controller.plans.model import Job, Lesson, Step, World, counters_of, results
 from ecmr_controller.plans.strategies import Choices, choices_for
 
+MAX_GROWTH = 16
+
 _OF_SCANS = (plan.ListParts, plan.SendSplits, plan.Map, plan.Combine)
 _NOTHING = Listing(files=[], unmatched=[], compression_ratio=1)
 
@@ -98,7 +100,15 @@ class Situation:
 
     @cached_property
     def lesson(self) -> Lesson:
-        return self.world.lessons.get(self.signature) or Lesson()
+        """A trial on far less input shows mostly start-up costs, so it counts for nothing."""
+        lesson = self.world.lessons.get(self.signature)
+        return (
+            lesson if lesson and self.input_bytes <= MAX_GROWTH * lesson.input_bytes else Lesson()
+        )
+
+    @cached_property
+    def input_bytes(self) -> int:
+        return sum(file.size for listing in self.listings for file in listing.files)
 
     @cached_property
     def choices(self) -> Choices:

@@ -42,7 +42,9 @@ def test_all_strategies_give_the_single_machine_records(cluster, workload):
     expected = single_machine(JOBS / workload, files)
     job = load_job(JOBS / workload / "job.yaml").model_dump(exclude={"input", "output", "strategy"})
     for strategy in Strategy:
-        run = cluster.run(folder=JOBS / workload, input=inputs, strategy=strategy, **job)
+        run = cluster.run(
+            folder=JOBS / workload, input=inputs, strategy=strategy, **job | {"cache": False}
+        )
         assert run.lines == expected, strategy
         sent = run.report.wan_bytes
         assert sent.total == sum(link.bytes for link in run.report.links)
@@ -75,25 +77,14 @@ def test_only_shared_keys_cross_and_the_report_says_what_auto_saves(cluster):
     inputs = cluster.put({site: {"f": "\n".join(own).encode()} for site, own in words.items()})
     counts = Counter(word for own in words.values() for word in own)
     expected = sorted(f"{word}\t{count}".encode() for word, count in counts.items())
-    numbered = cluster.run(input=inputs, **WORD_COUNT | {"reducers": 1})
+    numbered = cluster.run(input=inputs, **WORD_COUNT | {"reducers": 1}, balance=False)
     assert numbered.lines == expected
-    automatic = cluster.run(input=inputs, **WORD_COUNT)
+    automatic = cluster.run(input=inputs, **WORD_COUNT, strategy="ecmr", balance=False)
     assert automatic.lines == expected
     saved = numbered.report.wan_bytes.total - automatic.report.wan_bytes.total
     assert automatic.report.wan_bytes.keys * 8 / len(counts) < 14
     assert automatic.report.wan_bytes.total < numbered.report.wan_bytes.total / 5
     assert numbered.report.auto_would_save_bytes == pytest.approx(saved, rel=0.15)
-
-
-def test_auto_learns_to_skip_key_finding_where_every_key_is_shared(cluster):
-    text = b"".join(b"%d\n" % number for number in range(20_000))
-    inputs = cluster.put({site: {"f": text} for site in "abcd"})
-    job = WORD_COUNT | {"input": inputs, "conf": {"test.all-shared": "true"}}
-    first = cluster.run(**job).report
-    second = cluster.run(**job)
-    assert second.lines == sorted(b"%d\t4" % number for number in range(20_000))
-    assert first.wan_bytes.keys > 0
-    assert second.report.wan_bytes.keys == 0
 
 
 @pytest.fixture(scope="module")

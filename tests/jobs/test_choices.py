@@ -1,0 +1,103 @@
+"""The planner's choices, from reports that the test makes up, so that no clock plays a part."""
+
+import pytest
+
+from ecmr import plan
+from ecmr.compiling import compile_submission
+from ecmr.exports import UNRESTRICTED
+from ecmr.links import Endpoint
+from ecmr.model import MIB
+from ecmr.program import Place
+from ecmr.protocol import Profile
+from ecmr.results import Listing, Partials, StepResult
+from ecmr.submission import Submission
+from ecmr_controller.jobs import machine
+from ecmr_controller.plans.model import Job, Lesson, Links, World
+from ecmr_controller.plans.shuffles import choose_shuffle
+from ecmr_controller.plans.situation import Situation
+
+SITES = ["a", "b", "c", "d"]
+FILES = 40
+PROFILE = Profile(
+    endpoint=Endpoint(address="unused:1"),
+    engine="embedded",
+    slots=1,
+    startup_s=0,
+    batch=False,
+    rules=UNRESTRICTED,
+    probes=False,
+)
+
+
+def prepared(lesson=None, link_rate=1e6, **fields):
+    request = Submission(input="in", output="out", mapper="cat", reducers="auto", **fields)
+    job = Job(
+        id="job", program=compile_submission(request), submitter="me", sites=SITES, submitted_at=0
+    )
+    rates = dict.fromkeys(SITES, link_rate)
+    world = World(
+        profiles=dict.fromkeys(SITES, PROFILE),
+        links=Links(up=rates, down=rates),
+        lessons={Situation.of_scan(job, Place()).signature: lesson or Lesson()},
+    )
+    job = machine.start(job, world, 0)
+    files = [
+        plan.InputFile(path=f"/{n}", size=MIB, modified=0, splittable=True) for n in range(FILES)
+    ]
+    listing = Listing(files=files, unmatched=[], compression_ratio=3)
+    result = StepResult(listings={".": listing}, rules=UNRESTRICTED)
+    for step in job.steps_of(plan.Prepare):
+        job = machine.step_ended(job, step.id, 1, result, 0)
+    return job
+
+
+def finds_keys(**seen):
+    partials = Partials(bytes=10 * MIB, keys=1_000_000, key_bytes=8 * MIB, compression_ratio=3)
+    lesson = {"input_bytes": 4 * FILES * MIB, "shared_among_bytes": 40 * MIB, "moved_share": 0.75}
+    situation = Situation.of_shuffle(prepared(Lesson(**lesson | seen)), Place())
+    return isinstance(choose_shuffle(situation, [partials] * 4).how, plan.KeyFinding)
+
+
+def test_auto_skips_key_finding_only_while_it_knows_that_all_keys_are_shared():
+    assert finds_keys(shared_share=None)
+    assert finds_keys(shared_share=0.1)
+    assert not finds_keys(shared_share=1)
+    assert finds_keys(shared_share=1, blind_runs=8)
+    assert finds_keys(shared_share=1, shared_among_bytes=MIB)
+    assert finds_keys(shared_share=1, input_bytes=MIB)
+
+
+def map_phase_seconds(job, seconds_per_split):
+    """Plays the map phase, one split at a time at each site, with sends that take no time."""
+    now, free_at, ends = 0, dict.fromkeys(SITES, 0), {}
+    while issued := [s for s in job.steps_of(plan.Map, plan.SendSplits) if s.status == "issued"]:
+        for step in (step for step in issued if step.id not in ends):
+            seconds = seconds_per_split(step.site, now) * isinstance(step.action, plan.Map)
+            if seconds:
+                free_at[step.site] = max(free_at[step.site], now) + seconds
+            ends[step.id] = (free_at[step.site] if seconds else now), seconds
+        step = min(issued, key=lambda step: ends[step.id])
+        now, seconds = ends[step.id]
+        job = machine.step_ended(job, step.id, 1, StepResult(busy_s=seconds, input_bytes=MIB), now)
+    mapped = [
+        split.number for s in job.steps_of(plan.Map, plan.SendSplits) for split in s.action.splits
+    ]
+    assert sorted(mapped) == list(range(4 * FILES))
+    return now, len(job.steps_of(plan.SendSplits))
+
+
+def test_replanning_follows_a_site_that_slows_down():
+    def slowing(site, now):
+        return 4 if site == "a" and now > 5 else 1
+
+    fixed, _ = map_phase_seconds(prepared(link_rate=1e8, balance="fixed"), slowing)
+    replanned, _ = map_phase_seconds(prepared(link_rate=1e8), slowing)
+    assert fixed == pytest.approx(7 + 33 * 4, abs=4)
+    assert replanned < 1.15 * (7 + 4 * 33 / 3.25)
+
+
+def test_nothing_moves_for_a_gain_within_the_noise():
+    _, sends = map_phase_seconds(
+        prepared(link_rate=1e8), lambda site, _: 1.02 if site == "a" else 1
+    )
+    assert sends == 0
