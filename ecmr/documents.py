@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 
 from ecmr.errors import BadRequestError, TooLargeError
 from ecmr.model import MIB
 
 MAX_DOCUMENT_BYTES = MIB
 MAX_NESTING = 16
-MAX_ALIASES = 20
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -67,14 +66,28 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 
 def _check_shape(path: Path, text: bytes) -> None:
-    depth = aliases = 0
+    """Measures the document as if its aliases were written out."""
+    size = 0
+    started: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
     for event in YAML(typ="base", pure=True).parse(text):
-        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-        aliases += isinstance(event, AliasEvent)
-        if depth > MAX_NESTING:
+        if isinstance(event, CollectionStartEvent):
+            started.append((event.anchor, size))
+            # An alias inside its own anchor has no end.
+            sizes[event.anchor] = MAX_DOCUMENT_BYTES + 1
+            size += 1
+        elif isinstance(event, CollectionEndEvent):
+            anchor, start = started.pop()
+            sizes[anchor] = size - start
+        elif isinstance(event, ScalarEvent):
+            sizes[event.anchor] = len(event.value) + 1
+            size += sizes[event.anchor]
+        elif isinstance(event, AliasEvent):
+            size += sizes.get(event.anchor, 0)
+        if len(started) > MAX_NESTING:
             raise TooLargeError(f"{path} nests deeper than {MAX_NESTING} levels")
-        if aliases > MAX_ALIASES:
-            raise TooLargeError(f"{path} has more than {MAX_ALIASES} YAML aliases")
+        if size > MAX_DOCUMENT_BYTES:
+            raise TooLargeError(f"{path} is larger than 1 MiB once its YAML aliases are expanded")
 
 
 def _yaml_problem(error: YAMLError) -> str:

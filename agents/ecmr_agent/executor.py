@@ -7,18 +7,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from ecmr.errors import BadRequestError, EcmrError, StoppedError
 from ecmr.plan import Clean
 from ecmr.protocol import Command, Progress, StepReport
 from ecmr.results import Failure, StepResult
 from ecmr_agent.controller_api import patiently
+from ecmr_agent.inbox_server import close_inbox
 from ecmr_agent.site import Site
 from ecmr_agent.steps.context import StepContext
+from ecmr_agent.steps.parts import must_roll_forward
 from ecmr_agent.steps.perform import perform, tidy
 from ecmr_agent.stop import Stop
-from ecmr_agent.workspace import Workspace
+from ecmr_agent.workspace import JobRecord, Workspace
 
 log = logging.getLogger(__name__)
+
+PUBLISH_AGAIN_S = 2
+DELETE_AGAIN_S = 10
 
 
 @dataclass(frozen=True)
@@ -35,10 +42,14 @@ class Executor:
         self._folder = folder
         self._lock = threading.Lock()
         self._running: dict[str, _Running] = {}
-        self._cleaning: dict[str, str] = {}
+        self._cleaning: dict[str, str | None] = {}
+        """By key: the job, if its files are being deleted."""
         self._told: dict[str, Progress] = {}
         folder.mkdir(exist_ok=True)
-        self._workspaces = {path.name: Workspace(path) for path in folder.iterdir()}
+        self._workspaces = {path.name: Workspace(path) for path in folder.glob("[!.]*/")}
+        for job, workspace in self._workspaces.items():
+            for output in record.outputs.values() if (record := _record_of(workspace)) else ():
+                site.outputs_in_use.restore(output.path, job)
 
     def working_on(self) -> list[str]:
         with self._lock:
@@ -58,7 +69,7 @@ class Executor:
             self._clean(command.key, command.job, lambda: self._report(report, Stop()), keep)
             return
         with self._lock:
-            if command.key in self._running:
+            if command.key in self._running or command.job in self._cleaning.values():
                 return
             workspace = self._workspaces.setdefault(
                 command.job, Workspace(self._folder / command.job)
@@ -99,7 +110,7 @@ class Executor:
         try:
             _abandon(earlier)
             with running.abandon.calling(context.stop.request):
-                result = perform(context)
+                result = _result_of(running)
             running.abandon.check()
             report = StepReport(
                 job=command.job, step=command.step, attempt=command.attempt, result=result
@@ -123,7 +134,8 @@ class Executor:
                 patiently(lambda: self._site.controller.report(refused), stop)
 
     def _clean(self, key: str, job: str, then: Callable[[], None], keep_files: bool) -> None:
-        self._site.outputs_in_use.release(job)
+        if not keep_files:
+            self._site.outputs_in_use.release(job)
 
         def clean() -> None:
             try:
@@ -132,7 +144,7 @@ class Executor:
                 log.warning("job %s: cannot delete its files yet: %s", job, error)
                 then()
                 # The job stays listed, so the controller orders another try.
-                Stop().pause(10)
+                Stop().pause(DELETE_AGAIN_S)
             else:
                 then()
             finally:
@@ -142,7 +154,7 @@ class Executor:
         with self._lock:
             if key in self._cleaning:
                 return
-            self._cleaning[key] = job
+            self._cleaning[key] = None if keep_files else job
         threading.Thread(target=clean, daemon=True).start()
 
     def _remove(self, job: str, keep_files: bool) -> None:
@@ -151,21 +163,45 @@ class Executor:
             steps = [step for step in self._running.values() if step.context.command.job == job]
         _abandon(steps)
         site = self._site
-        site.outputs_in_use.release(job)
+        if not keep_files:
+            # Again, as a step may have claimed a folder before it stopped.
+            site.outputs_in_use.release(job)
         if workspace is None:
             return
-        if workspace.is_prepared:
-            record = workspace.record
+        if record := _record_of(workspace):
             site.engine.release(job, record.submitter)
             if keep_files:
                 return
             storage = site.input_roots.storage.for_user(record.submitter)
             for folder in record.folders:
                 storage.delete(folder)
-            site.transports.inbox.storage.delete(f"{site.transports.inbox.root}/{job}")
+            close_inbox(site.transports.inbox, job)
         workspace.delete()
         with self._lock:
             self._workspaces.pop(job, None)
+
+
+def _result_of(running: _Running) -> StepResult:
+    context = running.context
+    try:
+        while (result := perform(context)).failure and must_roll_forward(context):
+            context.observer.waiting(f"cannot publish the output yet: {result.failure.message}")
+            running.abandon.pause(PUBLISH_AGAIN_S)
+    except StoppedError:
+        raise
+    except Exception:
+        # Without a report, the controller would order the step again for ever.
+        log.exception("%s failed", context.command.key)
+        return StepResult(failure=Failure(message="the agent cannot read its files; see its log"))
+    return result
+
+
+def _record_of(workspace: Workspace) -> JobRecord | None:
+    try:
+        return workspace.record if workspace.is_prepared else None
+    except ValidationError:
+        log.warning("job %s: its record is damaged, or from another version", workspace.job_id)
+        return None
 
 
 def _abandon(steps: list[_Running]) -> None:

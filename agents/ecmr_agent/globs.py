@@ -4,17 +4,17 @@ import fnmatch
 import glob
 import posixpath
 import re
-from collections.abc import Iterator
 
 from ecmr.errors import BadRequestError, TooLargeError
 from ecmr_agent.roots import Roots
 from ecmr_agent.storage.base import Entry
 
 MAX_ALTERNATIVES = 10_000
+MAX_EXPANDED_CHARACTERS = 32_000_000
 DRAFT_PREFIX = "_ecmr-"
 
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
-_TOKEN = re.compile(r"\\.|\[[^\]]+\]|.", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\[[^\]]{1,255}+\]|[\w/.-]+|.", re.DOTALL)
 
 
 def is_glob(pattern: str) -> bool:
@@ -33,17 +33,12 @@ def matches(roots: Roots, folder: Entry, pattern: str) -> list[Entry]:
     """What `pattern` finds below `folder`, each once."""
     found: dict[str, Entry] = {}
     for alternative in _expand_braces(pattern):
-        names = [name for name in alternative.split("/") if name]
-        found |= {entry.path: entry for entry in _descend(roots, folder, names)}
+        level = {folder.path: folder}
+        for name in filter(None, alternative.split("/")):
+            folders = [path for path, entry in level.items() if entry.is_folder]
+            level = {e.path: e for path in folders for e in _children(roots, path, name)}
+        found |= level
     return [found[path] for path in sorted(found)]
-
-
-def _descend(roots: Roots, entry: Entry, names: list[str]) -> Iterator[Entry]:
-    if not names:
-        yield entry
-    elif entry.is_folder:
-        for child in _children(roots, entry.path, names[0]):
-            yield from _descend(roots, child, names[1:])
 
 
 def _children(roots: Roots, folder: str, name: str) -> list[Entry]:
@@ -69,6 +64,7 @@ def _expand_braces(pattern: str) -> list[str]:
     # Each open brace saves what came before it and the alternatives finished inside it.
     stack: list[tuple[list[str], list[str]]] = []
     current = [""]
+    written = 0
     for token in _TOKEN.findall(pattern):
         if token == "{":
             stack.append((current, []))
@@ -80,9 +76,18 @@ def _expand_braces(pattern: str) -> list[str]:
             prefixes, finished = stack.pop()
             if len(prefixes) * (len(finished) + len(current)) > MAX_ALTERNATIVES:
                 raise TooLargeError(f"a glob has more than {MAX_ALTERNATIVES} alternatives")
-            current = [prefix + rest for prefix in prefixes for rest in finished + current]
+            current = _joined(prefixes, finished + current, written)
         else:
-            current = [text + token for text in current]
+            current = _joined(current, [token], written)
+        # One text that grows is no expansion, and its length has its own limit.
+        written += sum(map(len, current)) + len(current) if current[1:] else 0
     if stack:
         raise BadRequestError(f"the glob {pattern} has an unclosed brace")
     return current
+
+
+def _joined(heads: list[str], tails: list[str], written: int) -> list[str]:
+    size = sum(map(len, heads)) * len(tails) + sum(map(len, tails)) * len(heads)
+    if written + size > MAX_EXPANDED_CHARACTERS:
+        raise TooLargeError("a glob's braces expand to too much text; use wildcards or a list")
+    return [head + tail for head in heads for tail in tails]

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+import threading
 from collections.abc import Callable
 
 from starlette.applications import Starlette
@@ -18,7 +19,18 @@ from ecmr_agent.transports.base import Inbox, is_intact
 
 MAX_PIECE_BYTES = 8 * MIB
 
-_PIECE = re.compile(r"\d{1,12}-[0-9a-f]{32}")
+_PIECE = re.compile(r"[0-9]{1,12}-[0-9a-f]{32}")
+_LOCKS = [threading.Lock() for _ in range(64)]
+
+
+def close_inbox(inbox: Inbox, job: str) -> None:
+    with _lock_of(job):
+        inbox.storage.delete(f"{inbox.root}/{job}")
+
+
+def _lock_of(job: str) -> threading.Lock:
+    """Without it, a late piece would make a deleted job's folder anew, to stay for good."""
+    return _LOCKS[hash(job) % len(_LOCKS)]
 
 
 def inbox_app(inbox: Inbox, ticket_key: Callable[[], str]) -> Starlette:
@@ -29,15 +41,18 @@ def inbox_app(inbox: Inbox, ticket_key: Callable[[], str]) -> Starlette:
             request.headers.get("authorization", "").encode(), expected.encode()
         ):
             raise errors.UnauthenticatedError("the ticket is not for this transfer")
+        if any(name.startswith(".") for name in folder.split("/")):
+            raise errors.ForbiddenError("that is not a folder in the inbox")
         return f"{inbox.root}/{folder}"
 
     def store(job: str, path: str, data: bytes) -> None:
-        if not inbox.storage.stat(f"{inbox.root}/{job}"):
-            raise errors.ForbiddenError("the job is not running at this site")
-        try:
-            inbox.storage.write(path, [data])
-        except OSError as error:
-            raise errors.StorageError(f"cannot store it: {error.strerror}") from error
+        with _lock_of(job):
+            if not inbox.storage.stat(f"{inbox.root}/{job}"):
+                raise errors.ForbiddenError("the job is not running at this site")
+            try:
+                inbox.storage.write(path, [data])
+            except OSError as error:
+                raise errors.StorageError(f"cannot store it: {error.strerror}") from error
 
     def held(request: Request) -> Response:
         folder = granted_folder(request)

@@ -5,9 +5,11 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ecmr.errors import BadRequestError, ConflictError, NotFoundError
+from pydantic import ValidationError
+
+from ecmr.errors import BadRequestError, ConflictError, NotFoundError, StorageError
 from ecmr.exports import UNRESTRICTED, ExportRules
-from ecmr.model import Model
+from ecmr.model import MIB, Model
 from ecmr_agent.globs import DRAFT_PREFIX
 from ecmr_agent.roots import Roots, is_within
 from ecmr_agent.storage.base import Storage
@@ -25,7 +27,12 @@ class Label(Model):
 
 def read_label(storage: Storage, folder: str) -> Label | None:
     path = posixpath.join(folder, LABEL_NAME)
-    return Label.model_validate_json(b"".join(storage.read(path))) if storage.stat(path) else None
+    if not storage.stat(path):
+        return None
+    try:
+        return Label.model_validate_json(b"".join(storage.read(path, length=MIB)))
+    except ValidationError:
+        raise StorageError(f"{path} is damaged, so the folder's export rules are unknown") from None
 
 
 def inherited_rules(storage: Storage, files: Iterable[str]) -> ExportRules:
@@ -46,6 +53,8 @@ class OutputFolder:
         path = roots.storage.resolve(roots.locate(name))
         if path in roots.folders:
             raise BadRequestError(f"the output must be a new folder below the data root {path}")
+        if f"/{DRAFT_PREFIX}" in path:
+            raise BadRequestError(f"names that start with {DRAFT_PREFIX} are ECMR's own: {path}")
         return cls(roots.storage, path)
 
     def label_of(self, job: str) -> Label:
@@ -88,8 +97,15 @@ class OutputFolder:
             self.storage.sync(posixpath.dirname(self.path))
         self.storage.delete(draft)
 
+    def has_lost(self, draft: str, parts: Iterable[str], job: str) -> bool:
+        """Whether a part is gone, so that no later try at publishing can work."""
+        places = ((part, f"{draft}/ready/{posixpath.basename(part)}") for part in parts)
+        return not (all(any(map(self.storage.stat, one)) for one in places) or self._is_from(job))
+
     def remove(self, job: str) -> None:
         """Does nothing if the folder is not that job's output."""
+        if "/" in job:
+            raise BadRequestError(f"{job!r} is not a job's id")
         doomed = posixpath.join(posixpath.dirname(self.path), f"{DRAFT_PREFIX}{job}-removed")
         if self._is_from(job):
             self.storage.rename(self.path, doomed)
@@ -110,15 +126,20 @@ class OutputClaims:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._jobs: dict[str, str] = {}
+        self._claims: set[tuple[str, str]] = set()
 
     def claim(self, path: str, job: str) -> None:
         with self._lock:
-            for taken, other in self._jobs.items():
+            for taken, other in self._claims:
                 if other != job and (is_within(path, taken) or is_within(taken, path)):
                     raise ConflictError(f"job {other} is writing to {taken}")
-            self._jobs[path] = job
+            self._claims.add((path, job))
 
-    def release(self, job: str) -> None:
+    def restore(self, path: str, job: str) -> None:
+        """After a restart. Claims may overlap then, as an ended job's files may still be there."""
         with self._lock:
-            self._jobs = {path: other for path, other in self._jobs.items() if other != job}
+            self._claims.add((path, job))
+
+    def release(self, job: str, only: str | None = None) -> None:
+        with self._lock:
+            self._claims -= {(only or path, job) for path, _ in self._claims}

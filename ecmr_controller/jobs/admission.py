@@ -1,7 +1,7 @@
 """Which sites a job runs at, and which queued job starts next."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from ecmr.api import JobState
 from ecmr.errors import BadRequestError
@@ -27,15 +27,25 @@ def sites_for(program: Program, joined: Collection[str]) -> list[str]:
 
 
 def next_to_start(
-    jobs: Collection[Job], jobs_per_site: int, draining: Collection[str]
+    jobs: Collection[Job],
+    jobs_per_site: int,
+    draining: Collection[str],
+    last_served: Mapping[str, float],
 ) -> Job | None:
-    """Users with the fewest running jobs go first, and a job that waits holds its sites' places."""
-    running = [job for job in jobs if job.state != JobState.QUEUED]
+    """Users with the fewest running jobs go first, and among those the one served longest ago.
+
+    A job that waits holds its sites' places, so that smaller jobs cannot starve it.
+    """
+    running = [job for job in jobs if job.state != JobState.QUEUED and not job.dry_run]
     by_site = Counter(site for job in running for site in job.sites)
     by_user = Counter(job.submitter for job in running)
     reserved: set[str] = set()
     queued = (job for job in jobs if job.state == JobState.QUEUED)
-    for job in sorted(queued, key=lambda job: (by_user[job.submitter], job.submitted_at)):
+
+    def rank(job: Job) -> tuple[int, float, float]:
+        return by_user[job.submitter], last_served.get(job.submitter, 0), job.submitted_at
+
+    for job in sorted(queued, key=rank):
         if not job.dry_run and any(site in draining for site in job.sites):
             continue
         if job.dry_run or all(by_site[s] < jobs_per_site and s not in reserved for s in job.sites):

@@ -11,7 +11,14 @@ import sqlalchemy as sa
 
 from ecmr.api import Dataset, JobState
 from ecmr.compiling import compile_submission
-from ecmr.errors import BadRequestError, ConflictError, EcmrError, NotFoundError, UnavailableError
+from ecmr.errors import (
+    BadRequestError,
+    ConflictError,
+    EcmrError,
+    NotFoundError,
+    TooLargeError,
+    UnavailableError,
+)
 from ecmr.protocol import Progress, Spend, StepReport
 from ecmr.results import Failure
 from ecmr.submission import Submission
@@ -31,6 +38,9 @@ from ecmr_controller.tokens import User, digest_of, moment
 from ecmr_controller.uploads import Uploads
 
 log = logging.getLogger(__name__)
+
+MAX_UNFINISHED_JOBS = 1000
+"""For each user."""
 
 
 class JobManager:
@@ -53,6 +63,7 @@ class JobManager:
         self._jobs_per_site = jobs_per_site
         self._lock = threading.Lock()
         self._is_stale = False
+        self._last_served: dict[str, float] = {}
         self._unfinished: dict[str, Job] = {}
         self.active: dict[str, Job] = {}
         self.progress: dict[str, dict[str, Progress]] = {}
@@ -77,8 +88,15 @@ class JobManager:
                 existing = [one for name in outputs if (one := find_dataset(connection, name))]
             for name in outputs:
                 self.check_unwritten(name)
+            if (
+                sum(one.submitter == user.name for one in self.active.values())
+                >= MAX_UNFINISHED_JOBS
+            ):
+                raise TooLargeError(
+                    f"{user.name} has {MAX_UNFINISHED_JOBS:,} unfinished jobs; wait for some to end"
+                )
             job = Job(
-                id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
+                id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}",
                 request_digest=digest,
                 program=program,
                 submitter=user.name,
@@ -190,8 +208,12 @@ class JobManager:
         return Replaced(job=dataset.job, sites=[s for s in dataset.sites if s in self._sites.names])
 
     def _admit(self) -> None:
-        while job := next_to_start(self.active.values(), self._jobs_per_site, self._sites.draining):
+        while job := next_to_start(
+            self.active.values(), self._jobs_per_site, self._sites.draining, self._last_served
+        ):
             self._apply(job, self._starting)
+            if not job.dry_run:
+                self._last_served[job.submitter] = time.monotonic()
 
     def _starting(self, job: Job, now: float) -> Job:
         profiles = self._sites.profiles
@@ -275,6 +297,8 @@ class JobManager:
     def _reload(self) -> None:
         with self._database.transaction() as connection:
             self._hold({job.id: job for job in stored.unfinished_jobs(connection)})
+        for site in self._sites.names:
+            self._changes.announce(site_topic(site))
         self._is_stale = False
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ecmr.errors import UnavailableError
 from ecmr_agent.stop import Stop
@@ -44,7 +44,7 @@ class Sender:
 
     def send(self, pieces: Iterable[bytes], *, resume: bool) -> None:
         pool = ThreadPoolExecutor(MAX_STREAMS)
-        stopped: Future[float] = Future()
+        stopped: Future[Any] = Future()
         flying: set[Future[float]] = set()
         streams = 1
 
@@ -61,9 +61,16 @@ class Sender:
                 change = (seconds < QUICK_PIECE_S) - (seconds > SLOW_PIECE_S)
                 streams = min(max(streams + change, 1), MAX_STREAMS)
 
+        def ask_what_is_held() -> set[str]:
+            # In the pool, so that a silent peer cannot hold up a stop.
+            answer = pool.submit(self._persist, self._courier.held)
+            wait({answer, stopped}, return_when=FIRST_COMPLETED)
+            self._stop.check()
+            return answer.result()
+
         try:
             with self._stop.calling(wake), self._stop.calling(self._courier.close):
-                held = self._persist(self._courier.held) if resume else set()
+                held = ask_what_is_held() if resume else set()
                 for position, data in enumerate(pieces):
                     self.pieces.append(name := piece_name(position, data))
                     while len(flying) >= streams:

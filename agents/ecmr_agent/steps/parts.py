@@ -1,9 +1,8 @@
 """Finished part files: delivering and publishing them."""
 
-import logging
 import posixpath
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from ecmr.errors import EcmrError
 from ecmr.plan import Collect, Deliver, Discard, Publish, Retire
@@ -12,8 +11,6 @@ from ecmr_agent.outputs import Label, OutputFolder
 from ecmr_agent.shipping.stream import Item
 from ecmr_agent.steps.context import StepContext
 from ecmr_agent.workspace import Artifact
-
-log = logging.getLogger(__name__)
 
 
 def keep_parts(context: StepContext, paths: Iterable[str]) -> list[Part]:
@@ -51,8 +48,8 @@ def publish(context: StepContext, action: Publish) -> StepResult:
     folder = OutputFolder(context.storage, output.path)
     label = Label(job=context.command.job, rules=context.workspace.inherited_rules())
     parts = [part.path for part in context.inputs("part")]
-    _roll_forward(context, lambda: folder.publish(output.draft, parts, label, output.replaces))
-    context.site.outputs_in_use.release(context.command.job)
+    folder.publish(output.draft, parts, label, output.replaces)
+    context.site.outputs_in_use.release(context.command.job, output.path)
     return StepResult()
 
 
@@ -61,23 +58,28 @@ def discard(context: StepContext, action: Discard) -> StepResult:
         for entry in context.storage.entries(folder):
             if entry.name.startswith(action.place.round_prefix):
                 context.storage.delete(entry.path)
-    for path in context.workspace.folder.glob(f"{action.place.round_prefix}*/"):
-        shutil.rmtree(path, ignore_errors=True)
+    for path in context.workspace.folder.iterdir():
+        if path.name.startswith(action.place.round_prefix) and path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
     return StepResult()
 
 
 def retire(context: StepContext, action: Retire) -> StepResult:
     roots = context.site.output_roots.for_user(action.submitter)
-    _roll_forward(context, lambda: OutputFolder.locate(roots, action.dataset).remove(action.job))
+    OutputFolder.locate(roots, action.dataset).remove(action.job)
     return StepResult()
 
 
-def _roll_forward(context: StepContext, change: Callable[[], None]) -> None:
-    """The job is committed, so there is no way back: this tries until it works."""
-    while True:
-        try:
-            return change()
-        except (EcmrError, OSError) as error:
-            log.warning("job %s cannot publish yet: %s", context.command.job, error)
-            context.observer.waiting(f"cannot publish the output yet: {error}")
-            context.stop.pause(5)
+def must_roll_forward(context: StepContext) -> bool:
+    """A committed job has no way back, so its steps are tried for as long as they may work."""
+    action, workspace = context.command.action, context.workspace
+    if not isinstance(action, Publish):
+        return isinstance(action, Retire)
+    if not workspace.is_prepared or not all(map(workspace.has_outcome, context.command.after)):
+        return False
+    output = workspace.record.outputs[action.dataset]
+    folder, parts = OutputFolder(context.storage, output.path), context.inputs("part")
+    try:
+        return not folder.has_lost(output.draft, [one.path for one in parts], context.command.job)
+    except (EcmrError, OSError):
+        return True

@@ -2,15 +2,18 @@
 
 import ssl
 import threading
+from collections.abc import Iterable, Iterator
 
 import httpx
 
-from ecmr.errors import ForbiddenError, UnavailableError
+from ecmr.errors import ForbiddenError, StoppedError, UnavailableError
 from ecmr.links import Peer
+from ecmr.model import KIB
 from ecmr.tls import site_host_name
 
 # A piece must be able to cross a slow link that it shares with many others.
 TIMEOUT = httpx.Timeout(120, connect=10)
+SLICE_BYTES = 128 * KIB
 
 
 class PeerConnections:
@@ -21,7 +24,9 @@ class PeerConnections:
         self._lock = threading.Lock()
         self._clients: dict[str, httpx.Client] = {}
 
-    def request(self, peer: Peer, method: str, path: str, body: bytes = b"") -> httpx.Response:
+    def request(
+        self, peer: Peer, method: str, path: str, body: Iterable[bytes] = (), length: int = 0
+    ) -> httpx.Response:
         """Raises unless the peer proved its name and answered with success."""
         with self._lock:
             # One pool a site: a pooled connection has proved only that site's name.
@@ -35,7 +40,7 @@ class PeerConnections:
                 method,
                 f"https://{peer.endpoint.address}{path}",
                 content=body,
-                headers={"authorization": f"Bearer {peer.ticket}"},
+                headers={"authorization": f"Bearer {peer.ticket}", "content-length": str(length)},
                 extensions={"sni_hostname": site_host_name(peer.site)},
             )
         except httpx.TransportError as error:
@@ -54,12 +59,22 @@ class HttpsCourier:
         self._connections = connections
         self._peer = peer
         self._path = f"/v1/inbox/{folder}"
+        self._is_closed = False
 
     def held(self) -> set[str]:
         return set(self._connections.request(self._peer, "GET", self._path).json())
 
     def put(self, name: str, data: bytes) -> None:
-        self._connections.request(self._peer, "PUT", f"{self._path}/{name}", data)
+        self._connections.request(
+            self._peer, "PUT", f"{self._path}/{name}", self._slices(data), len(data)
+        )
 
     def close(self) -> None:
         """The connections belong to the pool."""
+        self._is_closed = True
+
+    def _slices(self, data: bytes) -> Iterator[bytes]:
+        for start in range(0, len(data), SLICE_BYTES):
+            if self._is_closed:
+                raise StoppedError("the transfer was stopped")
+            yield data[start : start + SLICE_BYTES]
