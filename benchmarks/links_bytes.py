@@ -40,10 +40,12 @@ def probe_errors(bed):
     started = time.monotonic()
     sites = bed.client.probe_links()
     print(f"links in MB/s, probed in {time.monotonic() - started:.0f} s")
-    for site in sites:
-        for link in (link for link in site.links if link.source == site.name):
-            shaped = min(SITES[link.source].up, SITES[link.target].down)
-            yield compare(f"{link.source} to {link.target}, {link.method}", link.rate, shaped)
+    links = {(link.source, link.target): link for site in sites for link in site.links}
+    for (source, target), link in sorted(links.items()):
+        # `*` stands for several peers at once.
+        up = sum(SITES[s].up for s in SITES if s != target and source in (s, "*"))
+        down = sum(SITES[s].down for s in SITES if s != source and target in (s, "*"))
+        yield compare(f"{source} to {target}, {link.method}", link.rate, min(up, down))
 
 
 def byte_error(bed, size):

@@ -98,7 +98,8 @@ def remote_error(status, kind, message):
 
 
 def file_of(length):
-    return 200, {"FileStatus": {"type": "FILE", "length": length, "modificationTime": 1}}
+    status = {"type": "FILE", "length": length, "modificationTime": 1, "fileId": 7}
+    return 200, {"FileStatus": status}
 
 
 MISSING = remote_error(404, "FileNotFoundException", "missing")

@@ -17,8 +17,12 @@ class Courier:
 
 def test_the_rate_leaves_out_a_burst_at_the_start_and_a_lone_tail():
     one = [Delivery(0, 1, 900), Delivery(1, 4, 300)]
-    two = [Delivery(0, 1, 900), Delivery(1, 3, 200), Delivery(3, 9, 600)]
+    two = [Delivery(0, 1, 900), Delivery(1, 3, 200), Delivery(3, 5, 200)]
     assert steady_rate([one, two, []]) == pytest.approx(200)
+
+
+def test_a_slow_probe_counts_whole():
+    assert steady_rate([[Delivery(0, 4, 700)], [Delivery(0, 10, 300)]]) == pytest.approx(100)
 
 
 def test_a_probe_over_a_fast_transport_sends_exactly_its_budget():

@@ -17,11 +17,15 @@ from ecmr_agent.transports.base import Courier, piece_name
 # While one lane waits for a confirmation, the others keep the link full.
 LANES = 3
 FIRST_PIECE_BYTES = 16 * KIB
+# In smaller pieces, a transport's own requests take a visible share of the link.
+MIN_PIECE_BYTES = 64 * KIB
 PIECE_SECONDS = 1
 # A probe runs for the shorter time if it has moved enough by then.
 SHORT_SECONDS, LONG_SECONDS, ENOUGH_BYTES = 4, 10, MIB
 GIVE_UP_SECONDS = 30
 WARM_UP_SHARE = 0.25
+# A probe this long has few pieces: cutting them at its edges would err more than the edges do.
+UNCUT_SECONDS = 6
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,11 @@ class Delivery:
 
 
 def steady_rate(lanes: Sequence[Sequence[Delivery]]) -> float:
-    """The rate after the warm-up and while every lane was at work."""
+    """Of a short probe, counts only the time after the warm-up in which every lane worked."""
     deliveries = [delivery for lane in lanes for delivery in lane]
     first = min(delivery.start for delivery in deliveries)
+    if (seconds := max(delivery.end for delivery in deliveries) - first) >= UNCUT_SECONDS:
+        return sum(delivery.size for delivery in deliveries) / seconds
     end = min(lane[-1].end for lane in lanes if lane)
     start = first + WARM_UP_SHARE * (end - first)
     moved = sum(
@@ -97,7 +103,7 @@ class _Probe:
             self._put(size)
             deliveries.append(Delivery(start, end := time.monotonic(), size))
             fitting = size * PIECE_SECONDS / (end - start)
-            size = int(max(FIRST_PIECE_BYTES, min(fitting, 4 * size, MIB)))
+            size = int(max(MIN_PIECE_BYTES, min(fitting, 4 * size, MIB)))
         return deliveries
 
     def _is_done(self, elapsed: float) -> bool:
