@@ -1,0 +1,191 @@
+"""Runs seeded jobs on real processes while it kills them and cuts their links.
+
+    python -m benchmarks.chaos [--jobs 200] [--seed 0] [--keep DIR]
+
+The seed fixes the jobs and the series of faults; which job a fault meets depends on timing.
+"""
+
+import argparse
+import random
+import re
+import resource
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks.chaos_jobs import SITES, Case
+from benchmarks.chaos_links import WiredCluster
+from ecmr.api import JobState
+from ecmr.errors import ConflictError, NotFoundError, UnavailableError
+from tests.support.cluster import processes_naming, wait_until
+
+AT_ONCE = 6
+JOB_PATIENCE_S = 400
+CANCELLED_SHARE = 0.08
+STEPS = ["prepare", "list", "send-splits", "map", "combine", "survey", "announce", "match"]
+STEPS += ["reply", "route", "exchange", "land", "reduce", "deliver", "collect", "publish"]
+
+T = TypeVar("T")
+
+
+class Chaos:
+    def __init__(self, cluster: WiredCluster, seed: int) -> None:
+        self.cluster, self.client, self.seed = cluster, cluster.client, seed
+        self.rng = random.Random(seed)
+        self.seen: Counter[str] = Counter()
+        self.problems: list[str] = []
+        self._faults = 0
+        self._over = threading.Event()
+
+    def run(self, jobs: int) -> list[str]:
+        """Returns all that went wrong."""
+        with ThreadPoolExecutor(1) as striker, ThreadPoolExecutor(AT_ONCE) as users:
+            striking = striker.submit(self._strike_until_over)
+            try:
+                list(users.map(self._try_job, range(self.seed * 10**6, self.seed * 10**6 + jobs)))
+            finally:
+                self._over.set()
+            striking.result()
+        with suppress(AssertionError):
+            wait_until(lambda: not self._leftovers())
+        self.problems += [f"left behind: {one}" for one in self._leftovers()]
+        for name in self.cluster.settings:
+            if "Traceback" in self.cluster.log(name):
+                self.problems.append(f"the log of {name} holds a traceback")
+        return self.problems
+
+    def _leftovers(self) -> list[object]:
+        programs = [p for site in SITES for p in processes_naming(f"{self.cluster.state(site)}/")]
+        return [*self.cluster.leftovers(), *programs]
+
+    def _strike_until_over(self) -> None:
+        rng, cluster = self.rng, self.cluster
+        while not self._over.wait(rng.uniform(0, 1)):
+            site, step = rng.choice(SITES), rng.choice(STEPS)
+            fault = rng.choice(["agent", "agent", "controller", "peers", "partition", "flips"])
+            delay_s, outage_s = rng.uniform(0, 0.01), rng.uniform(0.1, 1)
+            is_aimed = self._await_start(site, step)
+            time.sleep(delay_s)
+            if fault in ("agent", "controller"):
+                cluster.kill(site if fault == "agent" else fault)
+                self.seen[f"kills at {step if is_aimed else 'a random moment'}"] += 1
+            elif fault == "flips":
+                cluster.from_peers[site].flips = cluster.to_controller[site].flips = 3
+            else:
+                cluster.from_peers[site].cut()
+                if fault == "partition":
+                    cluster.to_controller[site].cut()
+            self._faults += 1
+            self.seen[f"faults: {fault}"] += 1
+            time.sleep(outage_s * (fault not in ("agent", "controller")))
+            cluster.restore()
+
+    def _await_start(self, site: str, step: str) -> bool:
+        started, deadline = re.compile(rf"step (\S+\.)?{step}\."), time.monotonic() + 2
+        with (self.cluster.home / f"{site}.log").open() as log:
+            log.seek(0, 2)
+            while time.monotonic() < deadline:
+                if started.search(log.read()):
+                    return True
+                time.sleep(0.003)
+        return False
+
+    def _try_job(self, seed: int) -> None:
+        case, faults = Case.draw(seed), self._faults
+        try:
+            self._run_job(case, random.Random(-seed))
+        except Exception as error:
+            self.problems.append(f"{case.output} ({case.shape}, {case.settings}): {error!r}")
+        self.seen["jobs that met a fault"] += self._faults > faults
+
+    def _run_job(self, case: Case, rng: random.Random) -> None:
+        client, inputs = self.client, self.cluster.put(case.files)
+        spec = self.cluster.spec(**case.job(inputs))
+        job = _patiently(lambda: client.submit(spec, case.output)).id
+        if cancels := rng.random() < CANCELLED_SHARE:
+            time.sleep(rng.uniform(0, 1.5))
+            with suppress(ConflictError):
+                _patiently(lambda: client.cancel(job))
+        shown = self._watch(job, case)
+        status = _patiently(lambda: client.status(job))
+        self.seen[f"jobs {status.state}"] += 1
+        for site, files in case.files.items():
+            now = {
+                p.name: p.read_bytes() for p in (self.cluster.root(site) / inputs[site]).iterdir()
+            }
+            assert now == files, "the input was changed"
+        if cancels and status.state == JobState.CANCELLED:
+            assert not shown, "a cancelled job's output was shown"
+            with suppress(NotFoundError):
+                assert not _patiently(lambda: client.dataset(case.output)), "it is in the catalogue"
+            return
+        assert status.state == JobState.SUCCEEDED, status.failure
+        lines = _patiently(lambda: b"".join(client.read(case.output))).splitlines()
+        assert sorted(lines) == case.answer, "wrong result"
+        assert _patiently(lambda: client.report(job)).counters == case.counters, "wrong counters"
+        parts = _patiently(lambda: client.dataset(case.output)).parts
+        for site, first_seen in shown.items():
+            whole = {part.name: part.size for part in parts if part.site == site}
+            assert first_seen == whole, f"site {site} showed a partial output"
+
+    def _watch(self, job: str, case: Case) -> dict[str, dict[str, int]]:
+        """Until the job ends. Returns each site's parts as they were when its folder appeared."""
+        shown: dict[str, dict[str, int]] = {}
+        deadline, is_final = time.monotonic() + JOB_PATIENCE_S, False
+        while not is_final:
+            assert time.monotonic() < deadline, f"job {job} is stuck"
+            with suppress(UnavailableError):
+                is_final = self.client.status(job).state.is_final
+            for _ in range(10):
+                for site in SITES:
+                    folder = self.cluster.root(site) / case.output
+                    if site not in shown and folder.exists():
+                        assert (folder / "_SUCCESS").exists(), "an output lacks _SUCCESS"
+                        shown[site] = {p.name: p.stat().st_size for p in folder.glob("part-*")}
+                time.sleep(0.02)
+        return shown
+
+
+def _patiently(call: Callable[[], T]) -> T:
+    deadline = time.monotonic() + JOB_PATIENCE_S
+    while True:
+        try:
+            return call()
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep", type=Path, help="An empty folder for the cluster's files.")
+    options, started = parser.parse_args(), time.monotonic()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        WiredCluster(options.keep or Path(scratch), jobs_per_site=AT_ONCE) as cluster,
+    ):
+        chaos = Chaos(cluster.add_sites(*SITES), options.seed)
+        problems = chaos.run(options.jobs)
+    for what, count in sorted(chaos.seen.items()):
+        print(f"{count:>5} {what}")
+    print(*problems, sep="\n")
+    cpu_s = time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    print(
+        f"{options.jobs} jobs, {len(problems)} problems, "
+        f"{time.monotonic() - started:.0f} s, {cpu_s:.0f} s of CPU"
+    )
+    sys.exit(bool(problems))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Tiny seeded jobs whose answers are known."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from ecmr.spec import Strategy
+from tests.support.programs import SUM, WORD_COUNT
+
+SITES = "abc"
+# Its keys differ from run to run, so a mix of two runs' output loses or doubles a line.
+RANDOM_KEYS = 'awk \'BEGIN { "echo $$" | getline seed; srand(seed) }'
+RANDOM_KEYS += ' { print int(rand() * 9) "\\t" $0 }\''
+COUNTING_WORDS = (
+    'awk \'{ for (i = 1; i <= NF; i++) print $i "\\t1" }'
+    ' END { print "reporter:counter:input,lines," NR > "/dev/stderr" }\''
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    files: dict[str, dict[str, bytes]]
+    shape: str
+    settings: dict[str, Any]
+    output: str
+    target: str | None
+
+    @classmethod
+    def draw(cls, seed: int) -> "Case":
+        rng = random.Random(seed)
+        # One job in ten has shipments of several pieces.
+        width = 20_000 if rng.random() < 0.1 else 1
+
+        def text() -> bytes:
+            lines = (
+                b"w%d w%d x%b\n" % (rng.randrange(30), n, rng.randbytes(width).hex().encode())
+                for n in range(rng.randint(1, 60))
+            )
+            return b"".join(lines)
+
+        return cls(
+            files={s: {f"f{n}": text() for n in range(rng.randint(1, 2))} for s in SITES},
+            shape=rng.choice(["count", "count", "random keys", "map-only", "workflow", "loop"]),
+            settings={"strategy": rng.choice(list(Strategy)), "reducers": rng.choice(["auto", 2])},
+            output=f"out-{seed}",
+            target=rng.choice([None, None, "c"]),
+        )
+
+    def job(self, inputs: dict[str, str]) -> dict[str, Any]:
+        output = {"site": self.target, "path": self.output} if self.target else self.output
+        reducers = self.settings["reducers"]
+        count = {**WORD_COUNT, "mapper": COUNTING_WORDS, "input": inputs, "reducers": reducers}
+        again = {"mapper": "cat", "reducer": SUM, "reducers": reducers, "output": output}
+        shapes: dict[str, dict[str, Any]] = {
+            "count": count | {"output": output},
+            "random keys": again | {"input": inputs, "mapper": RANDOM_KEYS, "reducer": "cut -f2"},
+            "map-only": {"input": inputs, "mapper": "cat", "reducers": 0, "output": output},
+            "workflow": {"jobs": {"x": count, "y": again | {"input": {"job": "x"}}}},
+            "loop": again | {"input": inputs, "reducer": "cat", "repeat": {"max": 3}},
+        }
+        return shapes[self.shape] | {"strategy": self.settings["strategy"]}
+
+    @property
+    def lines(self) -> list[bytes]:
+        texts = (text for files in self.files.values() for text in files.values())
+        return [line for text in texts for line in text.splitlines()]
+
+    @property
+    def counts_words(self) -> bool:
+        return self.shape in ("count", "workflow")
+
+    @property
+    def answer(self) -> list[bytes]:
+        if self.counts_words:
+            words = Counter(word for line in self.lines for word in line.split())
+            return sorted(b"%b\t%d" % item for item in words.items())
+        return sorted(line + b"\t" for line in self.lines)
+
+    @property
+    def counters(self) -> dict[str, dict[str, int]]:
+        return {"input": {"lines": len(self.lines)}} if self.counts_words else {}

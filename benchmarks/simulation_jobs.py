@@ -1,0 +1,94 @@
+"""The jobs and sites that the simulation draws from."""
+
+import random
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+
+from ecmr.compiling import compile_submission
+from ecmr.exports import UNRESTRICTED
+from ecmr.links import Endpoint
+from ecmr.model import MIB
+from ecmr.program import Program
+from ecmr.protocol import Profile
+from ecmr.spec import Strategy
+from ecmr.submission import Submission
+from ecmr_controller.plans.model import Job, Links, World
+
+SITE_TIMEOUT_S = 30
+ROUNDS = 3
+SHAPES = {"plain": 10, "map-only": 1, "two-reduces": 2, "workflow": 2, "loop": 1}
+"""With their weights."""
+
+Files = dict[str, list[int]]
+"""By path, the records of each file. A record is a number that no other record has."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    shape: str
+    job: Job
+    world: World
+    files: dict[str, Files]
+    seconds_per_record: dict[str, float]
+
+    def records_in(self, folder: str) -> list[int]:
+        own = (item for files in self.files.values() for item in files.items())
+        return sorted(one for path, held in own if path.startswith(folder) for one in held)
+
+
+def draw_scenario(rng: random.Random) -> Scenario:
+    sites = "abcd"[: rng.choice([2, 2, 3, 3, 4])]
+    (shape,) = rng.choices(list(SHAPES), list(SHAPES.values()))
+    reducers, strategy = rng.choice(["auto", "auto", "1", "3"]), rng.choice(list(Strategy))
+    program = _program(shape, strategy, reducers, rng.choice([None, None, "b"]))
+    numbers = count()
+
+    def files(folder: str, how_many: int) -> Files:
+        paths = (f"{folder}/{index}" for index in range(how_many))
+        return {path: [next(numbers) for _ in range(rng.randint(1, 4))] for path in paths}
+
+    # Site a is slow and holds the most, so that its splits are worth moving.
+    held = {s: files("in", rng.randint(1, 7) if s == "a" else rng.randint(0, 2)) for s in sites}
+    rates = {site: rng.uniform(20, 100) * MIB for site in sites}
+    return Scenario(
+        shape=shape,
+        job=Job(id="job", program=program, submitter="user", sites=list(sites), submitted_at=0),
+        world=World(
+            profiles={s: _profile(batch=rng.random() < 0.15) for s in sites},
+            links=Links(up=rates, down=rates),
+        ),
+        files={site: held[site] | files("side", 1) for site in sites},
+        seconds_per_record={s: rng.uniform(1, 3) if s == "a" else 0.2 for s in sites},
+    )
+
+
+@cache
+def _profile(*, batch: bool) -> Profile:
+    return Profile(
+        endpoint=Endpoint(address="nowhere:1"),
+        engine="model",
+        slots=1,
+        startup_s=float(batch),
+        batch=batch,
+        rules=UNRESTRICTED,
+        probes=False,
+    )
+
+
+@cache
+def _program(shape: str, strategy: Strategy, reducers: str, target: str | None) -> Program:
+    output = {"site": target, "path": "out"} if target else "out"
+    plain = {"input": "in", "mapper": "cat", "reducer": "cat", "reducers": reducers}
+    maps = {"main": {"input": "in", "mapper": "cat"}, "side": {"input": "side", "mapper": "cat"}}
+    both = {"from": ["main", "side"], "reducer": "cat", "reducers": reducers, "output": output}
+    second = {"from": "main", "reducer": "cat", "reducers": 2, "output": "second"}
+    fields: dict[str, dict[str, object]] = {
+        "plain": {**plain, "output": output},
+        "map-only": {"input": "in", "mapper": "cat", "reducers": 0, "output": output},
+        "two-reduces": {"maps": maps, "reduces": {"both": both, "second": second}},
+        "workflow": {"jobs": {"x": plain, "y": {**plain, "input": {"job": "x"}, "output": output}}},
+        "loop": {"maps": maps, "reduces": {"both": both}, "repeat": {"max": ROUNDS}},
+    }
+    settings = {"strategy": strategy, "site_timeout": SITE_TIMEOUT_S, "cache": False}
+    return compile_submission(Submission.model_validate(fields[shape] | settings))

@@ -1,0 +1,74 @@
+"""Job files as people save them, and past their limits."""
+
+import pytest
+
+from ecmr.errors import BadRequestError, TooLargeError
+from ecmr.jobfile import load_job
+from ecmr.model import MIB
+
+JOB = "input: données 1\nmapper: cat\nsplit_size: 128MiB\noutput: out\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def loaded(text, encoding="utf-8"):
+        (tmp_path / "job.yaml").write_bytes(text.encode(encoding))
+        return load_job(tmp_path / "job.yaml")
+
+    return loaded
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "  \n\n"])
+def test_encodings_and_line_endings_change_nothing(load, encoding, ending):
+    assert load(JOB.replace("\n", ending), encoding) == load(JOB)
+
+
+def test_another_encoding_is_named(load):
+    with pytest.raises(BadRequestError, match="save the file as UTF-8"):
+        load(JOB, "cp1252")
+
+
+def test_a_field_given_twice_is_refused(load):
+    with pytest.raises(BadRequestError, match=r"line 5.*duplicate key"):
+        load(JOB + "mapper: sort\n")
+
+
+def test_aliases_work(load):
+    assert load(JOB + "env: &shared {A: '1'}\nconf: *shared\n").conf == {"A": "1"}
+
+
+def doubling(levels):
+    lines = (f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]\n" for n in range(levels))
+    return f"k0: &k0 {'x' * 2000}\n" + "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("#" * MIB, "larger than 1 MiB"),
+        ("env: " + "[" * 500_000, "deeper than 16"),
+        (doubling(10), "aliases"),
+        ("env: &e [*e]", "aliases"),
+    ],
+    ids=["size", "nesting", "aliases", "an alias of itself"],
+)
+def test_limits(load, text, limit):
+    with pytest.raises(TooLargeError, match=limit):
+        load(JOB + text)
+
+
+@pytest.mark.parametrize(
+    ("line", "field"),
+    [
+        ("reducers: 10001", "reducers"),
+        ("repeat: {max: 1001}", "repeat.max"),
+        ("name: " + "n" * 256, "name"),
+        ("reducer: " + "r" * 65_537, "reducer"),
+        ('reducer: "a\\0b"', "reducer"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_value_past_its_limit_is_named(load, line, field):
+    with pytest.raises(BadRequestError, match=f"`{field}`"):
+        load(JOB + line)

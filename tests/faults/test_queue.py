@@ -1,0 +1,45 @@
+"""The limit on jobs per site, and the fair queue behind it."""
+
+from ecmr.api import JobState, NewToken
+from ecmr.client import Client
+from ecmr.compiling import compile_submission
+from ecmr.submission import Submission
+from ecmr_controller.jobs.admission import next_to_start
+from ecmr_controller.plans.model import Job
+from tests.support.cluster import Cluster, wait_until
+from tests.support.programs import arrivals, held_until
+
+PROGRAM = compile_submission(Submission(input="in", output="out", mapper="cat"))
+
+
+def job(user, sites, at, state=JobState.QUEUED):
+    return Job(
+        id=f"{user}{at}", program=PROGRAM, submitter=user, sites=list(sites), submitted_at=at
+    ).model_copy(update={"state": state})
+
+
+def test_the_user_with_fewer_running_jobs_goes_first():
+    jobs = [job("ann", "a", 0, JobState.RUNNING), job("ann", "a", 1), job("bob", "a", 2)]
+    assert next_to_start(jobs, 2, [], {}).id == "bob2"
+    assert next_to_start(jobs, 1, [], {}) is None
+
+
+def test_small_jobs_cannot_starve_one_that_needs_several_sites():
+    jobs = [job("ann", "a", 0, JobState.RUNNING), job("bob", "ab", 1), job("eve", "b", 2)]
+    assert next_to_start(jobs, 1, [], {}) is None
+    assert next_to_start([*jobs, job("eve", "c", 3)], 1, [], {}).id == "eve3"
+
+
+def test_users_take_turns_at_a_site_with_one_place(tmp_path, gate):
+    with Cluster(tmp_path, jobs_per_site=1) as cluster:
+        inputs = cluster.add_sites("a").put({"a": {"f": b"x\n"}})
+        token = cluster.client.add_token(NewToken(name="bob"))
+        bob = Client(cluster.client.config.model_copy(update={"token": token}))
+        runs = [cluster.run(input=inputs, mapper=held_until(gate)) for _ in range(3)]
+        runs += [cluster.run(input=inputs, client=bob) for _ in range(2)]
+        wait_until(lambda: arrivals(gate))
+        assert [run.client.status(run.id).state for run in runs] == ["running"] + 4 * ["queued"]
+        gate.touch()
+        order = sorted((run.status for run in runs), key=lambda status: status.finished_at)
+        assert [one.submitter for one in order] == ["admin", "bob", "admin", "bob", "admin"]
+        assert {one.state for one in order} == {"succeeded"}

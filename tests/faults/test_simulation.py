@@ -1,0 +1,56 @@
+"""A short run of the simulation, and proof that it notices a broken state machine."""
+
+from collections import Counter
+
+import pytest
+
+from benchmarks.simulation import BrokenPromiseError, Schedule
+from benchmarks.simulation_jobs import SHAPES
+from ecmr_controller.jobs import machine
+from ecmr_controller.plans.model import Step
+
+SEEDS = range(150)
+
+
+def test_no_schedule_loses_or_doubles_a_key_or_leaves_a_job_stuck():
+    seen = sum((Schedule(seed).run() for seed in SEEDS), Counter())
+    faults = {"controller crashes", "agent crashes", "messages lost", "messages repeated late"}
+    recoveries = {"resumed", "shipments sent again", "plans revised", "cancelled"}
+    assert seen.keys() >= faults | recoveries | SHAPES.keys()
+    assert seen["succeeded"] > len(SEEDS) / 2
+
+
+def replan_splits_that_are_running(monkeypatch):
+    monkeypatch.setattr(Step, "is_withdrawable", property(lambda step: step.status != "done"))
+
+
+def forget_the_last_input(monkeypatch):
+    def ready(job):
+        done = {step.id for step in job.steps.values() if step.status == "done"}
+        waiting = (step for step in job.steps.values() if step.status == "waiting")
+        return [s for s in waiting if done >= {*s.after, *(s.inputs[:-1] or s.inputs)}]
+
+    monkeypatch.setattr(machine, "_ready", ready)
+
+
+def resume_without_the_abandoned_steps(monkeypatch):
+    resume = machine.resume
+
+    def forgetful(job):
+        return resume(job).with_steps(s for s in job.steps.values() if s.status == "ended")
+
+    monkeypatch.setattr(machine, "resume", forgetful)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "symptom"),
+    [
+        (replan_splits_that_are_running, "lost or doubled|without need"),
+        (forget_the_last_input, "lost or doubled|without need"),
+        (resume_without_the_abandoned_steps, "stuck"),
+    ],
+)
+def test_a_broken_machine_is_noticed(monkeypatch, mistake, symptom):
+    mistake(monkeypatch)
+    with pytest.raises(BrokenPromiseError, match=symptom):
+        all(Schedule(seed).run() for seed in SEEDS)

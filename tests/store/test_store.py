@@ -1,0 +1,128 @@
+"""The store, on SQLite and on PostgreSQL."""
+
+from datetime import UTC, datetime
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from benchmarks.simulation import Schedule
+from ecmr.api import Dataset, NewToken, Role
+from ecmr.errors import BadRequestError
+from ecmr.results import Failure
+from ecmr_controller.audit import AuditLog, record_change
+from ecmr_controller.catalogue import find_dataset, save_dataset
+from ecmr_controller.jobs import machine
+from ecmr_controller.plans.model import Lesson
+from ecmr_controller.sites import SiteDirectory
+from ecmr_controller.store import jobs as stored
+from ecmr_controller.store.database import Database
+from ecmr_controller.store.schema import metadata
+from ecmr_controller.tokens import Tokens, User
+
+ODD_TEXT = "é'; -- %s :name \\ \U0001f600"
+
+
+def job(name, **fields):
+    return Schedule(0).job.model_copy(update={"id": name, **fields})
+
+
+def test_the_migrations_build_exactly_the_schema(database):
+    with database.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, metadata) == []
+        for table in metadata.sorted_tables:
+            key = sa.inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
+            assert key == table.primary_key.columns.keys()
+
+
+def test_a_database_from_a_newer_version_is_refused(database, url):
+    with database.transaction() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
+    with pytest.raises(BadRequestError, match="newer ECMR"):
+        Database(url)
+
+
+def test_a_job_comes_back_exactly_after_every_change(database):
+    def store(before, after):
+        with database.transaction() as connection:
+            stored.save_changes(connection, before, after)
+            record_change(connection, before, after)
+            loaded = stored.load_job(connection, after.id)
+            unfinished = stored.unfinished_jobs(connection)
+        assert loaded == after
+        assert list(loaded.steps) == list(after.steps)
+        assert bool(unfinished) == bool(after.kept_until or not after.state.is_final)
+
+    wanted = {"resumed", "plans revised", "shipments sent again"}
+    for seed in range(1000):
+        if found := wanted & {what for what, count in Schedule(seed).run().items() if count}:
+            schedule = Schedule(seed, store)
+            with database.transaction() as connection:
+                stored.delete_job(connection, schedule.job.id)
+                stored.add_job(connection, schedule.job, None)
+            schedule.run()
+            if not (wanted := wanted - found):
+                break
+    assert not wanted
+
+
+def test_a_change_that_breaks_off_leaves_no_trace(database):
+    before = job("one")
+    with database.transaction() as connection:
+        stored.add_job(connection, before, None)
+
+    def change():
+        with database.transaction() as connection:
+            stored.save_changes(
+                connection, before, machine.start(before, Schedule(0).scenario.world, 1)
+            )
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        change()
+    with database.transaction() as connection:
+        assert stored.load_job(connection, "one") == before
+
+
+def test_an_idempotency_key_names_one_job_of_each_user(database):
+    with database.transaction() as connection:
+        for index, (user, key) in enumerate([("ann", "k"), ("bob", "k"), *[("ann", None)] * 2]):
+            stored.add_job(connection, job(str(index), submitter=user, submitted_at=index), key)
+        assert stored.job_with_key(connection, "bob", "k").id == "1"
+        assert stored.job_with_key(connection, "eve", "k") is None
+        assert [one.id for one in stored.latest_jobs(connection, "ann", 2)] == ["3", "2"]
+    with pytest.raises(sa.exc.IntegrityError), database.transaction() as connection:
+        stored.add_job(connection, job("again", submitter="ann"), "k")
+
+
+def test_all_else_outlives_a_restart_whatever_its_text(database, url):
+    secret = Tokens(database).add(NewToken(name="ann", role=Role.VIEWER))
+    SiteDirectory(database).invite("eu")
+    AuditLog(database).record(User("ann", Role.VIEWER), "fetch", ODD_TEXT)
+    failed = job("one", failure=Failure(message="m", stderr=f"\0{ODD_TEXT}"))
+    dataset = Dataset(
+        name=ODD_TEXT,
+        job="one",
+        owner="ann",
+        created_at=datetime.now(UTC),
+        complete=True,
+        sites=[],
+        parts=[],
+    )
+    with database.transaction() as connection:
+        stored.add_job(connection, failed, None)
+        save_dataset(connection, dataset.model_copy(update={"complete": False}))
+        save_dataset(connection, dataset)
+        stored.save_lesson(connection, "known", Lesson(blind_runs=3))
+    again = Database(url)
+    assert Tokens(again).user_with(secret).name == "ann"
+    assert SiteDirectory(again).names == ["eu"]
+    assert AuditLog(again).entries(1, job=None, actor="ann", before=None)[0].subject == ODD_TEXT
+    with again.transaction() as connection:
+        assert stored.load_job(connection, "one") == failed
+        assert find_dataset(connection, ODD_TEXT) == dataset
+        lessons = stored.load_lessons(connection, ["known", "new"])
+    assert lessons == {"known": Lesson(blind_runs=3), "new": Lesson()}
+    again.close()
