@@ -1,5 +1,6 @@
 """Reads the YAML files that people write, with errors that name the place."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,12 @@ from ecmr.model import MIB
 
 MAX_DOCUMENT_BYTES = MIB
 MAX_NESTING = 16
+
+_HINTS = {
+    rb"^ *\t": " (indent with spaces, not tabs)",
+    rb"\xc2\xa0": " (a no-break space is near, as in text copied from a web page; retype it)",
+    rb"^ *[\w.-]+: +([*&!%@`]|[^\s'\"{\[].*: )": " (put quotes around the value)",
+}
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -36,7 +43,7 @@ def read_document(path: Path) -> dict[str, Any]:
         # The base loader keeps every scalar as typed, so `TAG: 010` and `mapper: true` stay text.
         content = YAML(typ="base", pure=True).load(text)
     except YAMLError as error:
-        raise BadRequestError(f"{path} is not valid YAML: {_yaml_problem(error)}") from error
+        raise BadRequestError(f"{path} is not valid YAML: {_yaml_problem(error, text)}") from error
     if not isinstance(content, dict):
         raise BadRequestError(f"{path} must hold lines of the form `field: value`")
     return {key: value for key, value in content.items() if value not in ("", "null", "~")}
@@ -90,7 +97,10 @@ def _check_shape(path: Path, text: bytes) -> None:
             raise TooLargeError(f"{path} is larger than 1 MiB once its YAML aliases are expanded")
 
 
-def _yaml_problem(error: YAMLError) -> str:
+def _yaml_problem(error: YAMLError, text: bytes) -> str:
+    """It quotes no line, as that may hold a secret."""
     if mark := getattr(error, "problem_mark", None):
-        return f"line {mark.line + 1}: {getattr(error, 'problem', '')}"
+        near = b"\n".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1])
+        hints = (hint for sign, hint in _HINTS.items() if re.search(sign, near, re.MULTILINE))
+        return f"line {mark.line + 1}: {getattr(error, 'problem', '')}{next(hints, '')}"
     return str(error).splitlines()[0] + " (save the file as UTF-8)"

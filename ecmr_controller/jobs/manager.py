@@ -105,9 +105,7 @@ class JobManager:
                 dry_run=dry_run,
                 submitted_at=time.time(),
             )
-            for failed in self._kept():
-                if not failed.program.outputs.keys().isdisjoint(outputs):
-                    self._apply(failed, lambda job, _: machine.release(job))
+            self._release_kept_work(outputs, user)
             with self._database.transaction() as connection:
                 stored.add_job(connection, job, idempotency_key)
                 audit.record_submission(connection, job, job.settings.name)
@@ -206,6 +204,14 @@ class JobManager:
         if not request.overwrite:
             raise ConflictError(f"the output {dataset.name} exists; give --overwrite to replace it")
         return Replaced(job=dataset.job, sites=[s for s in dataset.sites if s in self._sites.names])
+
+    def _release_kept_work(self, outputs: list[str], user: User) -> None:
+        """A failed job cannot be resumed once another may have written its output."""
+        rivals = [job for job in self._kept() if job.program.outputs.keys() & outputs]
+        if theirs := next((job for job in rivals if not user.may_see(job.submitter)), None):
+            raise ConflictError(f"another user may resume job {theirs.id}, which has this output")
+        for job in rivals:
+            self._apply(job, lambda job, _: machine.release(job))
 
     def _admit(self) -> None:
         while job := next_to_start(

@@ -34,6 +34,20 @@ def test_a_field_given_twice_is_refused(load):
         load(JOB + "mapper: sort\n")
 
 
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("env:\n\tA: b\n", "not tabs"),
+        ("name:\xa0x\nreducer: cat\n", "no-break space"),
+        ("files: *.py\n", "put quotes"),
+        ("reducer: sed s/a/b: c/\n", "put quotes"),
+    ],
+)
+def test_a_slip_in_the_yaml_is_named(load, line, hint):
+    with pytest.raises(BadRequestError, match=hint):
+        load(JOB + line)
+
+
 def test_aliases_work(load):
     assert load(JOB + "env: &shared {A: '1'}\nconf: *shared\n").conf == {"A": "1"}
 

@@ -119,6 +119,18 @@ def test_lists_show_only_ones_own_and_no_job_replaces_anothers_result(guarded, c
     assert "another user" in call("bob", "POST", "/v1/jobs", json=job).json()["detail"]
 
 
+def test_no_job_discards_the_work_that_is_kept_for_another_user(guarded, call):
+    jobs = {
+        "first": {"input": guarded.put({"a": {"f": b"k\n"}}), "mapper": "cat"},
+        "second": {"input": {"job": "first"}, "mapper": "false", "output": "kept-for-ann"},
+    }
+    run = guarded.run(jobs=jobs, client=client_of(guarded, "ann"))
+    assert run.status.resumable_until
+    job = {"input": "in", "mapper": "cat", "output": "kept-for-ann"}
+    assert call("bob", "POST", "/v1/jobs", json=job).status_code == 409
+    assert run.status.resumable_until
+
+
 def test_a_site_cannot_act_for_another(guarded, call, tmp_path):
     (tmp_path / "side").write_text("only for site a")
     gate, inputs = tmp_path / "gate", guarded.put({"a": {"f": b"k\n"}})
