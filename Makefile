@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+COMPOSE = $(shell docker compose version > /dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: demo test
+.PHONY: demo test test-cluster test-cluster-full testbed testbed-down chaos bench bench-quick
 
 demo: .venv/runtime
 	@$(BIN)/ecmr demo
@@ -12,6 +13,31 @@ test: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -q
+
+test-cluster: .venv/dev
+	$(BIN)/pytest -q -m 'testbed and not slow' tests/testbed
+
+test-cluster-full: .venv/dev
+	$(BIN)/pytest -q -m testbed tests/testbed
+
+testbed: .venv/dev
+	deploy/testbed/build-image
+	$(COMPOSE) up -d
+
+testbed-down:
+	$(COMPOSE) down --volumes
+
+chaos: .venv/dev
+	$(BIN)/python -m benchmarks.simulation
+	$(BIN)/python -m benchmarks.chaos
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.strategies $(WORKLOADS)
+	$(BIN)/python -m benchmarks.shared_scans --engine embedded
+	$(BIN)/python -m benchmarks.shared_scans --engine hadoop
+
+bench-quick: .venv/dev
+	$(BIN)/python -m benchmarks.strategies --quick --again --scale 0.1 wordcount inverted-index task-log
 
 .venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
