@@ -18,19 +18,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from benchmarks.chaos_jobs import SITES, Case
 from benchmarks.chaos_links import WiredCluster
 from ecmr.api import JobState
 from ecmr.errors import ConflictError, NotFoundError, UnavailableError
+from ecmr.plan import SiteAction
 from tests.support.cluster import processes_naming, wait_until
 
 AT_ONCE = 6
 JOB_PATIENCE_S = 400
 CANCELLED_SHARE = 0.08
-STEPS = ["prepare", "list", "send-splits", "map", "combine", "survey", "announce", "match"]
-STEPS += ["reply", "route", "exchange", "land", "reduce", "deliver", "collect", "publish"]
+STEPS = [action.model_fields["kind"].default for action in get_args(SiteAction)]
 
 T = TypeVar("T")
 
@@ -68,14 +68,14 @@ class Chaos:
     def _strike_until_over(self) -> None:
         rng, cluster = self.rng, self.cluster
         while not self._over.wait(rng.uniform(0, 1)):
-            site, step = rng.choice(SITES), rng.choice(STEPS)
+            site = rng.choice(SITES)
             fault = rng.choice(["agent", "agent", "controller", "peers", "partition", "flips"])
             delay_s, outage_s = rng.uniform(0, 0.01), rng.uniform(0.1, 1)
-            is_aimed = self._await_start(site, step)
+            step = self._await_step(site)
             time.sleep(delay_s)
             if fault in ("agent", "controller"):
                 cluster.kill(site if fault == "agent" else fault)
-                self.seen[f"kills at {step if is_aimed else 'a random moment'}"] += 1
+                self.seen[f"kills at {step or 'a random moment'}"] += 1
             elif fault == "flips":
                 cluster.from_peers[site].flips = cluster.to_controller[site].flips = 3
             else:
@@ -87,15 +87,19 @@ class Chaos:
             time.sleep(outage_s * (fault not in ("agent", "controller")))
             cluster.restore()
 
-    def _await_start(self, site: str, step: str) -> bool:
-        started, deadline = re.compile(rf"step (\S+\.)?{step}\."), time.monotonic() + 2
+    def _await_step(self, site: str) -> str | None:
+        """Returns as the site begins one of the kinds of step that have seen the fewest kills."""
+        kinds = self.rng.sample(STEPS, len(STEPS))
+        kinds.sort(key=lambda kind: self.seen[f"kills at {kind}"])
+        started = re.compile(rf"step (?:\S+\.)?({'|'.join(kinds[: len(kinds) * 2 // 3])})\.{site}")
+        deadline = time.monotonic() + 3
         with (self.cluster.home / f"{site}.log").open() as log:
             log.seek(0, 2)
             while time.monotonic() < deadline:
-                if started.search(log.read()):
-                    return True
+                if found := started.search(log.read()):
+                    return found[1]
                 time.sleep(0.003)
-        return False
+        return None
 
     def _try_job(self, seed: int) -> None:
         case, faults = Case.draw(seed), self._faults

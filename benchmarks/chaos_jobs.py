@@ -41,7 +41,9 @@ class Case:
 
         return cls(
             files={s: {f"f{n}": text() for n in range(rng.randint(1, 2))} for s in SITES},
-            shape=rng.choice(["count", "count", "random keys", "map-only", "workflow", "loop"]),
+            shape=rng.choice(
+                ["count", "count", "random keys", "map-only", "workflow", "loop", "join"]
+            ),
             settings={"strategy": rng.choice(list(Strategy)), "reducers": rng.choice(["auto", 2])},
             output=f"out-{seed}",
             target=rng.choice([None, None, "c"]),
@@ -52,12 +54,15 @@ class Case:
         reducers = self.settings["reducers"]
         count = {**WORD_COUNT, "mapper": COUNTING_WORDS, "input": inputs, "reducers": reducers}
         again = {"mapper": "cat", "reducer": SUM, "reducers": reducers, "output": output}
+        pairs = {"input": inputs, "mapper": "awk '{ print $1 \"\\t\" $2 }'", "fields": ["p", "q"]}
+        join = {"from": ["l", "r"], "join": "l.p == r.q", "reducers": reducers, "output": output}
         shapes: dict[str, dict[str, Any]] = {
             "count": count | {"output": output},
             "random keys": again | {"input": inputs, "mapper": RANDOM_KEYS, "reducer": "cut -f2"},
             "map-only": {"input": inputs, "mapper": "cat", "reducers": 0, "output": output},
             "workflow": {"jobs": {"x": count, "y": again | {"input": {"job": "x"}}}},
             "loop": again | {"input": inputs, "reducer": "cat", "repeat": {"max": 3}},
+            "join": {"maps": {"l": pairs, "r": pairs}, "reduces": {"j": join | {"reducer": "cat"}}},
         }
         return shapes[self.shape] | {"strategy": self.settings["strategy"]}
 
@@ -75,6 +80,9 @@ class Case:
         if self.counts_words:
             words = Counter(word for line in self.lines for word in line.split())
             return sorted(b"%b\t%d" % item for item in words.items())
+        if self.shape == "join":
+            rows = [line.split()[:2] for line in self.lines]
+            return sorted(b"\t".join(a + b) for a in rows for b in rows if a[0] == b[1])
         return sorted(line + b"\t" for line in self.lines)
 
     @property
