@@ -82,7 +82,8 @@ def test_operating(reader):
 
 def test_dashboard(reader):
     reader.shell("".join(blocks("dashboard", "sh")))
-    assert "<title>wordcount (succeeded)" in (reader.home / "page.html").read_text()
+    for name in ("page.html", "local.html"):
+        assert "<title>wordcount (succeeded)" in (reader.home / name).read_text()
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")

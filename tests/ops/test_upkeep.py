@@ -1,4 +1,4 @@
-"""Backup, restore and retention."""
+"""Backup, restore, retention and resuming."""
 
 import os
 import shutil
@@ -107,3 +107,19 @@ def test_what_is_old_goes_and_what_is_in_use_stays(own_cluster, tmp_path):
     assert b"".join(cluster.client.read(dataset)) == b"k\tv\n"
     gate.touch()
     assert held.lines == [b"k\tv"]
+
+
+def test_resume_goes_on_with_a_job_that_lost_a_site(own_cluster, tmp_path):
+    cluster, gate = own_cluster.add_sites("eu"), tmp_path / "gate"
+    data = cluster.put({"eu": {"a": b"k\tv\n"}})
+    run = cluster.run(input=data, mapper=held_until(gate), site_timeout=5)
+    wait_until(lambda: arrivals(gate))
+    cluster.kill("eu")
+    assert "offline" in run.failure.message
+    assert f"ecmr resume {run.id}".encode() in cluster.cli("status", run.id).stdout
+
+    gate.touch()
+    cluster.start("eu")
+    done = cluster.cli("resume", run.id)
+    assert (done.returncode, b"succeeded" in done.stderr) == (0, True), done.stderr
+    assert run.lines == [b"k\tv"]
