@@ -113,6 +113,7 @@ class RunSettings(ProgramSettings):
 
     name: Name = "job"
     split_size: SplitSize = 128 * MIB
+    pack_size: Size = 0
     sites: Annotated[list[SiteName], Field(min_length=1), BeforeValidator(as_list)] | None = None
     site_timeout: Duration = 300
     wait_for: Annotated[Name, AfterValidator(_file_name)] | None = None

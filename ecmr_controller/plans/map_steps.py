@@ -171,7 +171,9 @@ class _Builder:
         for split in splits:
             by_held[move.target in self.copies.holders(move.source, split)].append(split)
         for held in (True, False):
-            for batch in batches(by_held[held], self.profiles[target].slots):
+            for batch in batches(
+                by_held[held], self.profiles[target].slots, situation.spec.pack_size
+            ):
                 action = SendSplits(
                     place=self.place, target=target, splits=batch, zstd_level=level, held=held
                 )
@@ -202,7 +204,7 @@ class _Builder:
             # Received splits go first: the site's own can still move if it falls behind.
             for send in sends:
                 add([], [send])
-            for batch in batches(own, profile.slots):
+            for batch in batches(own, profile.slots, self.situation.spec.pack_size):
                 add(batch)
         elif sends and (receive_first or not own):
             add(own, sends)

@@ -18,6 +18,7 @@ BATCHES_PER_SLOT = 32
 SMALLEST_BATCH = MIB
 # Starting a mapper costs about as much as reading this many bytes.
 LEAST_SPLIT_WEIGHT = 512 * KIB
+LEAST_PACKED_WEIGHT = KIB
 
 
 def paths_at(job: Job, scan: Scan, site: str) -> list[str]:
@@ -55,10 +56,11 @@ def size_of(splits: Sequence[Split]) -> int:
     return sum(split.length for split in splits)
 
 
-def batches(splits: Sequence[Split], slots: int) -> list[list[Split]]:
+def batches(splits: Sequence[Split], slots: int, pack_size: int) -> list[list[Split]]:
     """Small enough to re-plan with, and large enough that a step's overhead does not count."""
-    weights = [max(split.length, LEAST_SPLIT_WEIGHT) for split in splits]
-    limit = max(sum(weights) / (BATCHES_PER_SLOT * slots), SMALLEST_BATCH)
+    least = LEAST_PACKED_WEIGHT if pack_size else LEAST_SPLIT_WEIGHT
+    weights = [max(split.length, least) for split in splits]
+    limit = max(sum(weights) / (BATCHES_PER_SLOT * slots), SMALLEST_BATCH, pack_size)
     groups: list[list[Split]] = []
     room = 0.0
     for split, weight in zip(splits, weights, strict=True):

@@ -1,5 +1,7 @@
 """Where results go, and what may replace or remove them."""
 
+import gzip
+
 import pytest
 
 from ecmr.errors import ConflictError, EcmrError, NotFoundError
@@ -109,3 +111,12 @@ def test_wait_for_holds_the_job_until_the_marker_is_there(cluster):
     (cluster.root("a") / inputs["a"] / "g").write_bytes(b"late\n")
     (cluster.root("a") / inputs["a"] / "_SUCCESS").touch()
     assert run.lines == [b"early\t", b"late\t"]
+
+
+def test_packing_gives_many_small_files_to_few_mappers(cluster):
+    files = {f"{number:03d}": b"\xef\xbb\xbf%03d" % number for number in range(200)}
+    inputs = cluster.put({"a": files | {"z.gz": gzip.compress(b"zipped\r\n")}})
+    mapper = "sh -c 'echo reporter:counter:map,tasks,1 >&2; cat'"
+    run = cluster.run(input=inputs, mapper=mapper, pack_size="1MiB")
+    assert run.lines == [b"%03d\t" % number for number in range(200)] + [b"zipped\t"]
+    assert run.report.counters == {"map": {"tasks": 1}}

@@ -22,7 +22,8 @@ from itertools import groupby
 rows = (line[:-1].split(b"\\t") for line in sys.stdin.buffer)
 for key, group in groupby(rows, lambda row: row[0]):
     values = sorted(int(row[1]) for row in group)
-    sys.stdout.buffer.write(b"%b\\t%d of %d\\n" % (key, values[(len(values) - 1) // 2], len(values)))
+    median = values[(len(values) - 1) // 2]
+    sys.stdout.buffer.write(b"%b\\t%d of %d\\n" % (key, median, len(values)))
 """
 
 keys = st.one_of(

@@ -11,6 +11,8 @@ import pytest
 from ecmr.errors import StoppedError, StorageError, UnavailableError
 from ecmr.links import Peer
 from ecmr.model import MIB
+from ecmr.plan import InputFile
+from ecmr_agent.hot_data.replicas import Replicas
 from ecmr_agent.storage.config import StorageConfig, open_storage
 from ecmr_agent.transports.base import is_intact, piece_name
 from ecmr_agent.transports.config import TransportConfig, Transports
@@ -69,6 +71,19 @@ def content(storage, path, *span):
 
 def names(storage, folder):
     return [entry.name for entry in storage.entries(folder)]
+
+
+def test_a_hot_file_has_one_more_replica_until_it_cools(storage, folder, tmp_path):
+    paths = [f"{folder}/{name}" for name in ("hot", "over the quota")]
+    files = [
+        InputFile(path=path, size=storage.write(path, [b"1234"]), modified=0, splittable=True)
+        for path in paths
+    ]
+    own = storage.replicas(paths[0])
+    Replicas(tmp_path / "ledger", quota=7).adjust(storage, "me", files, lambda path: True)
+    assert [storage.replicas(path) for path in paths] == [own + 1, own]
+    Replicas(tmp_path / "ledger", quota=7).adjust(storage, "me", [], lambda path: False)
+    assert [storage.replicas(path) for path in paths] == [own, own]
 
 
 @contextmanager

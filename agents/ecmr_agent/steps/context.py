@@ -104,6 +104,13 @@ class StepContext:
         """What the steps before this one left here."""
         return [artifact for artifact in self._inputs if artifact.kind == kind]
 
+    def write_once(self, path: str, blocks: Iterable[bytes]) -> int:
+        """Writes input for this step's programs, and returns its size."""
+        self.spent.append(path)
+        # After a restart, a YARN job may be reading the file already.
+        entry = self.storage.stat(path) if self.is_repeat else None
+        return entry.size if entry else self.storage.write(path, blocks)
+
     def keep_run(self, path: str, **fields: Any) -> None:
         self.artifacts.append(Artifact(kind="run", path=path, size=self.size_of(path), **fields))
 

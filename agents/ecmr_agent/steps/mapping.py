@@ -14,6 +14,7 @@ from ecmr_agent.records.staged import RecordBlock, gather
 from ecmr_agent.roots import is_within
 from ecmr_agent.steps.context import StepContext
 from ecmr_agent.steps.moved_splits import moved_task, split_cargo
+from ecmr_agent.steps.packing import packed
 from ecmr_agent.steps.parts import keep_parts
 from ecmr_agent.steps.spools import Spools
 
@@ -31,6 +32,9 @@ def map_splits(context: StepContext, action: Map) -> StepResult:
     tasks = [_home_task(context, split) for split in action.splits]
     tasks += [moved_task(context, *arrival) for arrival in context.received("split")]
     engine, spec, parts = context.site.engine, context.scan.spec, []
+    input_bytes = sum(task.home_length for task in tasks)
+    if spec.pack_size and not context.scan.blank_tasks:
+        tasks = packed(context, tasks, spec.pack_size)
     if spec.reducers == 0:
         dataset = context.stage.consumers(context.scan)[0].reductions[0].dataset
         parts = keep_parts(context, engine.map_only(context.work(spec, dataset), tasks))
@@ -39,7 +43,7 @@ def map_splits(context: StepContext, action: Map) -> StepResult:
             context.keep_run(run)
     _check_inputs(context, action.splits)
     return StepResult(
-        input_bytes=sum(task.home_length for task in tasks),
+        input_bytes=input_bytes,
         output_bytes=sum(artifact.size for artifact in context.artifacts),
         parts=parts,
     )

@@ -48,10 +48,8 @@ def moved_task(context: StepContext, source: str, item: Item, blocks: Iterable[b
         storage.sync(path)
         copies.use(path, key, size, context.command.job, submitter)
     else:
-        context.spent.append(path := f"{context.landing}/split-{item.number}{suffix}")
-        # After a restart, a YARN job may be reading the file already.
-        entry = storage.stat(path) if context.is_repeat else None
-        size = entry.size if entry else storage.write(path, blocks)
+        path = f"{context.landing}/split-{item.number}{suffix}"
+        size = context.write_once(path, blocks)
     return MapTask(item.number, item.name, item.start, item.length, path, 0, size)
 
 
