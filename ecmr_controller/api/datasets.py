@@ -1,19 +1,31 @@
 """Listing, reading and removing results. Names hold slashes, so they go in the query."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
+from starlette.types import Send
 
 from ecmr import api
-from ecmr.errors import ConflictError
+from ecmr.errors import ConflictError, EcmrError
 from ecmr.spec import PathText
 from ecmr_controller.api.gate import Controller, Submitter, Viewer
 
+log = logging.getLogger(__name__)
 router = APIRouter(tags=["datasets"])
+
+
+class _Relay(StreamingResponse):
+    async def stream_response(self, send: Send) -> None:
+        try:
+            await super().stream_response(send)
+        except EcmrError as error:
+            # Too late for a status code: the server hangs up, short of the stated length.
+            log.warning("a result was cut short: %s", error)
 
 
 @router.get("/datasets")
@@ -56,7 +68,7 @@ async def read_dataset(
                 yield block
 
     headers = {"content-length": str(sum(one.size for one in parts))}
-    return StreamingResponse(content(), headers=headers, media_type="application/octet-stream")
+    return _Relay(content(), headers=headers, media_type="application/octet-stream")
 
 
 @router.delete("/dataset", status_code=204)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request
@@ -24,6 +25,8 @@ PLAN_PATIENCE_S = 5
 HEARTBEAT_S = 2.0
 EVENT_GAP_S = 0.05
 
+# A burst of submissions must not take the threads that sites' reports and other calls need.
+_SUBMITTERS = ThreadPoolExecutor(2)
 _BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
@@ -42,14 +45,15 @@ def known_files(
 
 
 @router.post("/jobs", status_code=201)
-def submit_job(
+async def submit_job(
     spec: Submission,
     ecmr: Controller,
     user: Submitter,
     idempotency_key: Annotated[str | None, Header(pattern="^[ -~]*$", max_length=600)] = None,
 ) -> api.JobStatus:
     """A repeat with the same `Idempotency-Key` returns the first job."""
-    return ecmr.job_status(ecmr.jobs.submit(spec, user, idempotency_key))
+    submitting = _SUBMITTERS.submit(ecmr.jobs.submit, spec, user, idempotency_key)
+    return ecmr.job_status(await asyncio.wrap_future(submitting))
 
 
 @router.post("/plans")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from benchmarks.chaos import Chaos
-from ecmr.errors import ConflictError, NotFoundError
+from ecmr.errors import ConflictError, NotFoundError, UnavailableError
 from ecmr.model import MIB
 from tests.support.cluster import processes_naming, wait_until
 from tests.support.programs import arrivals, held_until
@@ -115,6 +115,16 @@ def test_a_site_away_past_site_timeout_then_resume_keeps_finished_maps(wired, ga
     assert run.lines == [b"k\t1", b"k\t2"]
     assert (tmp_path / "mapped").read_text() == "\n\n"
     assert run.report.counters == {"t": {"n": 2}}
+
+
+def test_a_result_that_is_cut_short_is_an_error_for_its_reader(wired):
+    name = wired.run(input=wired.put({"a": {"f": NOISE}}), reducers=0).status.outputs[0]
+    link = wired.to_controller["a"]
+    link.carried, link.cut_at = 0, 4 * MIB
+    with pytest.raises(UnavailableError):
+        list(wired.client.read(name))
+    wait_until(lambda: "a result was cut short" in wired.log("controller"))
+    assert "Traceback" not in wired.log("controller")
 
 
 def test_staging_goes_when_a_site_returns_to_a_job_that_has_ended(wired, gate):

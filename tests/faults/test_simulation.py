@@ -1,13 +1,13 @@
 """A short run of the simulation, and proof that it notices a broken state machine."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from benchmarks.simulation import BrokenPromiseError, Schedule
 from benchmarks.simulation_jobs import SHAPES
 from ecmr_controller.jobs import machine
-from ecmr_controller.plans.model import Step
 
 SEEDS = range(150)
 
@@ -20,8 +20,13 @@ def test_no_schedule_loses_or_doubles_a_key_or_leaves_a_job_stuck():
     assert seen["succeeded"] > len(SEEDS) / 2
 
 
-def replan_splits_that_are_running(monkeypatch):
-    monkeypatch.setattr(Step, "is_withdrawable", property(lambda step: step.status != "done"))
+def keep_the_steps_that_a_new_plan_withdraws(monkeypatch):
+    amended = machine._amended
+
+    def careless(job, amendment, *rest):
+        return amended(job, replace(amendment, withdrawn=set()), *rest)
+
+    monkeypatch.setattr(machine, "_amended", careless)
 
 
 def forget_the_last_input(monkeypatch):
@@ -45,7 +50,7 @@ def resume_without_the_abandoned_steps(monkeypatch):
 @pytest.mark.parametrize(
     ("mistake", "symptom"),
     [
-        (replan_splits_that_are_running, "lost or doubled|without need"),
+        (keep_the_steps_that_a_new_plan_withdraws, "lost or doubled"),
         (forget_the_last_input, "lost or doubled|without need"),
         (resume_without_the_abandoned_steps, "stuck"),
     ],
