@@ -136,3 +136,6 @@ def test_a_stopped_daemon(bed, daemon, cause):
         assert_fails_within_a_minute(bed, cause)
     finally:
         bed.execute("site1", "start-hadoop", daemon)
+        # The NameNode has not yet noticed that the old DataNode is gone.
+        url = "site1:9870/webhdfs/v1/data/in/a?op=OPEN"
+        bed.execute("site1", "curl", "-fsSL", "--retry", "8", "--retry-all-errors", url)

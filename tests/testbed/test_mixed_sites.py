@@ -23,24 +23,35 @@ def bed():
 
 
 @pytest.fixture(scope="module")
-def word_counts(bed):
+def words(bed):
+    """What the mappers of each site's data should count."""
     roots = {"site1": "hdfs://site1:8020", "site2": "hdfs://site2:8020", "site3": "file:"}
-    counts = Counter()
-    for (name, root), size in zip(roots.items(), (600, 30, 60), strict=True):
+    counts = {}
+    for (name, root), size in zip(roots.items(), (600, 250, 60), strict=True):
         words = [f"w{number * number % 97}" for number in range(size)]
         bed.put(name, "in", {"a, b": "".join(f"{word:9}\n" for word in words).encode()})
-        counts.update(words + [f"{root}/data/in/a, b"] * size)
-    return sorted(f"{key}\t{count}".encode() for key, count in counts.items())
+        counts[name] = Counter(words + [f"{root}/data/in/a, b"] * size)
+    return counts
+
+
+def count_words(bed, words, folder, sites, strategy):
+    (folder / "map.sh").write_bytes(WORDS_BY_FILE)
+    job = {"mapper": "sh map.sh", "files": "map.sh", "combiner": SUM, "reducer": SUM}
+    run = submit(
+        bed, folder, **job, reducers="auto", split_size=1000, sites=sites, strategy=strategy
+    )
+    expected = sum((words[name] for name in sites), Counter())
+    assert run.lines == sorted(f"{key}\t{count}".encode() for key, count in expected.items())
+    return run
 
 
 @pytest.mark.parametrize("strategy", Strategy)
-def test_every_strategy_gives_the_same_records(bed, word_counts, strategy, tmp_path):
-    (tmp_path / "map.sh").write_bytes(WORDS_BY_FILE)
-    job = {"mapper": "sh map.sh", "files": "map.sh", "combiner": SUM, "reducer": SUM}
-    run = submit(bed, tmp_path, **job, reducers="auto", strategy=strategy, split_size=1000)
-    assert run.lines == word_counts
-    print(
-        run.report.wan_bytes,
-        run.report.decisions,
-        [len(applications(bed, s, run.id)) for s in ("site1", "site2")],
-    )
+def test_every_strategy_gives_the_same_records(bed, words, strategy, tmp_path):
+    count_words(bed, words, tmp_path, list(words), strategy)
+
+
+def test_splits_moved_to_a_hadoop_site_keep_their_files_name(bed, words, tmp_path):
+    sites = ["site1", "site2"]
+    run = count_words(bed, words, tmp_path, sites, "centralized")
+    assert run.report.wan_bytes.balance > 0
+    assert sorted(len(applications(bed, name, run.id)) for name in sites) == [0, 3]
