@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -50,6 +51,8 @@ class Controller:
 
     def run(self) -> None:
         log.info("listening at %s: the dashboard is there, and the API at /docs", self.services.url)
+        # The planner's thread must not hold up the event loop for 5 ms at each system call.
+        sys.setswitchinterval(0.001)
         self.server.run([self._listener])
 
     def _certificate(self) -> tuple[Path, Path]:

@@ -73,6 +73,9 @@ class Errands:
             if errand.is_wanted:
                 await errand.replies.put(ErrandResult(problem="the transfer broke off"))
             raise
+        # A body that ends cleanly is whole, even if the agent never gets to say so.
+        if errand.is_wanted:
+            await errand.replies.put(ErrandResult())
 
     @contextmanager
     def _opened(self, site: str, request: Request) -> Iterator[_Open]:
