@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 # Among many sites, each is measured against this many, so that probes do not grow as sites squared.
 PEERS = 7
 PEERS_AT_ONCE = 3
-RETRY_CLOSED_S = 60.0
+# A probe that failed or was stopped has cost bytes too.
+RETRY_S = 60.0
 # A rate this close to the other end's limit says nothing about this end's.
 SATURATED = 0.85
 
@@ -39,22 +40,26 @@ class LinkProber:
         self._table = table
         self._is_busy = is_busy
         self._interval_s = interval_s
+        self._tried_at: dict[tuple[str, str], float] = {}
         self._round = asyncio.Lock()
         self._testing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def refresh(self) -> None:
         """Measures what is missing or old, unless a round is under way."""
         if not self._round.locked():
-            await self._measure(lambda rate: self._interval_s if rate else RETRY_CLOSED_S)
+            await self._measure(self._interval_s, RETRY_S)
 
     async def measure_now(self) -> None:
-        asked_at = time.time()
-        await self._measure(lambda rate: time.time() - asked_at)
+        await self._measure(0, 0)
 
-    async def _measure(self, max_age_s: Callable[[float], float]) -> None:
-        def is_stale(source: str, target: str) -> bool:
-            reading = self._table.readings.get((source, target))
-            return not reading or time.time() - reading.measured_at > max_age_s(reading.rate)
+    async def _measure(self, max_age_s: float, retry_s: float) -> None:
+        asked_at = time.time()
+
+        def is_stale(link: tuple[str, str]) -> bool:
+            reading = self._table.readings.get(link)
+            if reading and reading.rate and asked_at - reading.measured_at < max_age_s:
+                return False
+            return asked_at - self._tried_at.get(link, 0) >= retry_s
 
         async with self._round:
             names = [name for name, profile in self._sites.profiles.items() if profile.probes]
@@ -63,10 +68,10 @@ class LinkProber:
                 for distance in range(1, min(PEERS + 1, len(names)))
                 for index, source in enumerate(names)
             ]
-            await asyncio.gather(*(self._test([pair], pair) for pair in pairs if is_stale(*pair)))
+            await asyncio.gather(*(self._test([pair], pair) for pair in pairs if is_stale(pair)))
             for name in names:
                 for whole in ((name, ALL), (ALL, name)):
-                    if is_stale(*whole) and len(crowd := self._crowd(whole, pairs)) > 1:
+                    if is_stale(whole) and len(crowd := self._crowd(whole, pairs)) > 1:
                         await self._test(crowd, whole)
 
     def _crowd(
@@ -89,6 +94,7 @@ class LinkProber:
                 await locks.enter_async_context(self._testing[name])
             if any(self._is_busy(name) or not self._sites.is_online(name) for name in involved):
                 return
+            self._tried_at[link] = time.time()
             try:
                 found = await self._run(pairs)
                 rate, method = sum(one.rate for one in found), str(found[0].method)

@@ -150,8 +150,8 @@ def _timeline(job: Job, now: float) -> list[api.Activity]:
     """Sites give only durations, so that their clocks do not matter."""
     stretches = defaultdict(list)
     for step in job.steps.values():
-        if step.status == "issued":
-            start, end = step.issued_at, now
+        if step.status in ("issued", "ended") and step.issued_at:
+            start, end = step.issued_at, job.finished_at or now
         elif step.result:
             start, end = step.finished_at - step.result.seconds, step.finished_at
         else:

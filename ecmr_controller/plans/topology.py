@@ -27,10 +27,14 @@ _ZSTD = {
 def physical_network(situation: Situation) -> Network:
     links, names = situation.world.links, situation.names
     prices = [profile.egress_prices for profile in situation.profiles]
+    pair = np.array([[links.pair.get(a, {}).get(b, np.inf) for b in names] for a in names])
+    if not pair.all(axis=0).any():
+        # Probes may have met an outage. Where they leave no way at all, the job waits for it.
+        pair[pair == 0] = np.inf
     return Network(
         up=np.array([links.up.get(name, UNMEASURED_RATE) for name in names]),
         down=np.array([links.down.get(name, UNMEASURED_RATE) for name in names]),
-        pair=np.array([[links.pair.get(a, {}).get(b, np.inf) for b in names] for a in names]),
+        pair=pair,
         price=np.array([[egress_price(table, name) for name in names] for table in prices]),
     )
 

@@ -29,7 +29,7 @@ PROFILE = Profile(
 )
 
 
-def prepared(lesson=None, link_rate=1e6, **fields):
+def prepared(lesson=None, link_rate=1e6, closed=(), **fields):
     request = Submission(input="in", output="out", mapper="cat", reducers="auto", **fields)
     job = Job(
         id="job", program=compile_submission(request), submitter="me", sites=SITES, submitted_at=0
@@ -37,7 +37,7 @@ def prepared(lesson=None, link_rate=1e6, **fields):
     rates = dict.fromkeys(SITES, link_rate)
     world = World(
         profiles=dict.fromkeys(SITES, PROFILE),
-        links=Links(up=rates, down=rates),
+        links=Links(up=rates, down=rates, pair={a: dict.fromkeys(to, 0) for a, to in closed}),
         lessons={Situation.of_scan(job, Place()).signature: lesson or Lesson()},
     )
     job = machine.start(job, world, 0)
@@ -101,3 +101,12 @@ def test_nothing_moves_for_a_gain_within_the_noise():
         prepared(link_rate=1e8), lambda site, _: 1.02 if site == "a" else 1
     )
     assert sends == 0
+
+
+def test_closed_pairs_are_avoided_unless_they_leave_no_way():
+    def volumes(closed):
+        situation = Situation.of_shuffle(prepared(closed=closed), Place())
+        return choose_shuffle(situation, [Partials(bytes=MIB, keys=1000)] * 4).volumes
+
+    assert volumes([("a", "bc")])[0].nonzero()[0].tolist() == [3]
+    assert volumes([("a", "bcd"), ("b", "a")]).any()
