@@ -1,0 +1,146 @@
+"""How ECMR behaves at large sizes, with real processes on loopback. Linux only.
+
+python -m benchmarks.scale [PART...]
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.inputs import prepare
+from ecmr.api import Report
+from ecmr.jobfile import load_job
+from ecmr.model import MIB
+from tests.support.cluster import Cluster
+from tests.support.programs import WORD_COUNT
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+def own_cpu(cluster: Cluster) -> str:
+    """Word count on the English set. The agents' children are the programs and the sort."""
+    inputs = prepare("wordcount")
+    for site, root in inputs.sites.items():
+        cluster.add_sites(site, data=[str(root)], output=str(cluster.root(site)))
+    job = load_job(inputs.job / "job.yaml").model_dump(exclude_unset=True)
+    before = _cpu_seconds(cluster)
+    report = _finished(cluster, folder=inputs.job, **job, strategy="ecmr", balance=False)
+    own, children = (b - a for a, b in zip(before, _cpu_seconds(cluster), strict=True))
+    return f"{own:.1f} of {own + children:.1f} CPU s ({own / (own + children):.0%}); {_s(report)}"
+
+
+def growth(cluster: Cluster) -> str:
+    """Distinct keys over two sites, a tenth of them at both; then ten times as many."""
+    cluster.add_sites("a", "b")
+    figures = []
+    for keys in (10_000_000, 100_000_000):
+        inputs = cluster.put({"a": {}, "b": {}})
+        for site, (first, last) in {"a": (0, 0.55), "b": (0.45, 1)}.items():
+            _write(cluster, site, inputs, f"seq {first * keys + 1:.0f} {last * keys:.0f}")
+        job = {"reducer": "sh -c 'uniq | wc -l'", "reducers": "auto", "strategy": "ecmr"}
+        run = cluster.run(input=inputs, split_size="32MiB", balance=False, **job)
+        if sum(map(int, run.lines)) != keys:
+            raise SystemExit(f"{keys} keys were not each reduced once")
+        figures.append(f"{keys:,} keys: {_s(run.report)}, {_peak(cluster)}")
+    return "; ".join(figures)
+
+
+def giant_key(cluster: Cluster) -> str:
+    """One key with 1 GB of values, over two sites."""
+    cluster.add_sites("a", "b")
+    inputs = cluster.put({"a": {}, "b": {}})
+    for site in inputs:
+        _write(cluster, site, inputs, "seq -f 'key\t%0100.0f' 5000000")
+    run = cluster.run(
+        input=inputs, reducer="wc -l", reducers="auto", strategy="ecmr", balance=False
+    )
+    if run.lines != [b"10000000\t"]:
+        raise SystemExit(f"the key's values did not meet: {run.lines}")
+    return f"{_s(run.report)}, {_peak(cluster)}"
+
+
+def transfer(cluster: Cluster) -> str:
+    """A delivery of 1 GB without compression or shaping."""
+    cluster.add_sites("a", "b")
+    inputs = cluster.put({"a": {}})
+    _write(cluster, "a", inputs, f"sh -c 'yes {'x' * 999} | head -n 1000000'")
+    output = {"site": "b", "path": "out"}
+    report = _finished(cluster, input=inputs, reducers=0, output=output, compress=False)
+    (sending,) = (e for e in report.timeline if (e.site, e.activity) == ("a", "delivery"))
+    return f"{report.wan_bytes.total / (sending.end_s - sending.start_s) / 1e6:.0f} MB/s"
+
+
+def many_sites(cluster: Cluster) -> str:
+    """32 sites, each of whose words is at two of them."""
+    names = [f"s{number}" for number in range(32)]
+    cluster.add_sites(*names, engine={"slots": 1})
+    words = [b"%d" % number for number in range(32_000)]
+    texts = (b" ".join(words[n::32] + words[(n + 1) % 32 :: 32]) for n in range(32))
+    inputs = cluster.put({name: {"f": text} for name, text in zip(names, texts, strict=True)})
+    run = cluster.run(input=inputs, **WORD_COUNT, strategy="ecmr", balance=False)
+    if run.lines != sorted(word + b"\t2" for word in words):
+        raise SystemExit("32 sites gave a wrong count")
+    return f"right, {_s(run.report)}"
+
+
+def small_files(cluster: Cluster) -> str:
+    """20,000 files of one line, over four sites."""
+    cluster.add_sites(*"abcd")
+    inputs = cluster.put({site: {str(n): b"a line\n" for n in range(5000)} for site in "abcd"})
+    started = time.monotonic()
+    cluster.client.plan(cluster.spec(input=inputs, **WORD_COUNT))
+    planned_s = time.monotonic() - started
+    run = cluster.run(input=inputs, **WORD_COUNT, pack_size="16MiB")
+    if run.lines != [b"a\t20000", b"line\t20000"]:
+        raise SystemExit(f"packed files gave {run.lines}")
+    return f"all seven strategies planned in {planned_s:.1f} s; packed, {_s(run.report)}"
+
+
+def _write(cluster: Cluster, site: str, inputs: dict[str, str], command: str) -> None:
+    with (cluster.root(site) / inputs[site] / "lines").open("wb") as file:
+        subprocess.run(command, shell=True, stdout=file, check=True)
+
+
+def _finished(cluster: Cluster, **job: object) -> Report:
+    report: Report = cluster.run(**job).report
+    if report.failure:
+        raise SystemExit(report.failure.headline)
+    return report
+
+
+def _s(report: Report) -> str:
+    return f"{report.makespan_s:.1f} s"
+
+
+def _cpu_seconds(cluster: Cluster) -> tuple[float, float]:
+    """Of ECMR's processes, and of the children that they have waited for."""
+    stats = [Path(f"/proc/{one.pid}/stat").read_text() for one in cluster.processes.values()]
+    ticks = [list(map(int, stat.rpartition(")")[2].split()[11:15])) for stat in stats]
+    return sum(sum(t[:2]) for t in ticks) / _TICKS, sum(sum(t[2:]) for t in ticks) / _TICKS
+
+
+def _peak(cluster: Cluster) -> str:
+    agents = [process for name, process in cluster.processes.items() if name != "controller"]
+    statuses = [Path(f"/proc/{agent.pid}/status").read_text() for agent in agents]
+    kibibytes = max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses)
+    return f"an agent's peak {kibibytes * 1024 / MIB:.0f} MiB"
+
+
+def main() -> None:
+    parts: dict[str, Callable[[Cluster], str]] = {
+        part.__name__: part
+        for part in (own_cpu, transfer, small_files, many_sites, giant_key, growth)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART")
+    for name in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as home, Cluster(Path(home)) as cluster:
+            print(f"{name}: {parts[name](cluster)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
