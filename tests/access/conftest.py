@@ -7,7 +7,7 @@ from ecmr.tls import trusting
 from tests.support.cluster import Cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     """Site a, and in `tokens` the secrets of three users and of a site without an agent."""
     with Cluster(tmp_path_factory.mktemp("guarded"), requests_per_second=10_000) as cluster:
@@ -27,7 +27,7 @@ def guarded(tmp_path_factory):
             yield cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def call(guarded):
     def request(caller, method, path, headers=None, **options):
         token = {"authorization": f"Bearer {guarded.tokens.get(caller, caller)}"} if caller else {}

@@ -110,7 +110,7 @@ def test_a_site_away_past_site_timeout_then_resume_keeps_finished_maps(wired, ga
     wired.kill("controller")
     gate.touch()
     wired.restore()
-    wired.await_online(away)
+    wired.await_online(*"abc")
     wired.client.resume(run.id)
     assert run.lines == [b"k\t1", b"k\t2"]
     assert (tmp_path / "mapped").read_text() == "\n\n"
