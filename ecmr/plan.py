@@ -79,6 +79,7 @@ class Prepare(Model):
     kind: Literal["prepare"] = "prepare"
     program: Program
     submitter: str
+    by_admin: bool = False
     inputs: dict[Annotated[str, Field(pattern=r"^[^/]*$")], list[str] | int]
     """For each listing: its paths here, or how many tasks without input run here."""
     outputs: dict[str, str | None]

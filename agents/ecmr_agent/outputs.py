@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from ecmr.errors import BadRequestError, ConflictError, NotFoundError, StorageError
+from ecmr.errors import BadRequestError, ConflictError, ForbiddenError, NotFoundError, StorageError
 from ecmr.exports import UNRESTRICTED, ExportRules
 from ecmr.model import MIB, Model
 from ecmr_agent.globs import DRAFT_PREFIX
@@ -21,6 +21,7 @@ class Label(Model):
     """Marks a folder as a job's output. ECMR deletes no folder that lacks one."""
 
     job: str
+    owner: str
     rules: ExportRules
     """Inherited from the other sites whose data went into it."""
 
@@ -35,10 +36,13 @@ def read_label(storage: Storage, folder: str) -> Label | None:
         raise StorageError(f"{path} is damaged, so the folder's export rules are unknown") from None
 
 
-def inherited_rules(storage: Storage, files: Iterable[str]) -> ExportRules:
+def inherited_rules(storage: Storage, files: Iterable[str], reader: str | None) -> ExportRules:
+    """Refuses a dataset that is not `reader`'s own. None may read them all."""
     rules = UNRESTRICTED
     for folder in {posixpath.dirname(storage.resolve(file)) for file in files}:
         if label := read_label(storage, folder):
+            if reader not in (None, label.owner):
+                raise ForbiddenError(f"{folder} holds another user's result")
             rules &= label.rules
     return rules
 

@@ -100,6 +100,7 @@ class JobManager:
                 request_digest=digest,
                 program=program,
                 submitter=user.name,
+                by_admin=user.scope is None,
                 sites=sites_for(program, self._sites.profiles),
                 replaces={one.name: self._replaced(one, request, user) for one in existing},
                 dry_run=dry_run,

@@ -140,6 +140,7 @@ class Job(Model):
     request_digest: str = ""
     program: Program
     submitter: str
+    by_admin: bool = False
     sites: list[str]
     replaces: dict[str, Replaced] = Field(default_factory=dict)
     dry_run: bool = False

@@ -32,6 +32,7 @@ def opening_steps(job: Job) -> list[Step]:
             plan.Prepare(
                 program=job.program,
                 submitter=job.submitter,
+                by_admin=job.by_admin,
                 inputs={
                     name: _share_of(job, site, scan.blank_tasks) or paths_at(job, scan, site)
                     for name, scan in job.program.outside_scans.items()

@@ -119,6 +119,16 @@ def test_lists_show_only_ones_own_and_no_job_replaces_anothers_result(guarded, c
     assert "another user" in call("bob", "POST", "/v1/jobs", json=job).json()["detail"]
 
 
+def test_only_its_owner_or_an_admin_can_take_a_result_as_input(guarded, anns):
+    def copy(user):
+        return guarded.run(
+            input={"a": f"{anns.outputs[0]}/part-*"}, client=client_of(guarded, user)
+        )
+
+    assert copy("ann").lines == copy("admin").lines == [b"private\t"]
+    assert "another user's result" in copy("bob").failure.message
+
+
 def test_no_job_discards_the_work_that_is_kept_for_another_user(guarded, call):
     jobs = {
         "first": {"input": guarded.put({"a": {"f": b"k\n"}}), "mapper": "cat"},

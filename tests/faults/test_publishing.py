@@ -37,7 +37,7 @@ def staged(root, job):
 
 
 def publish(storage, root, job, draft, parts, replaces=None):
-    label = Label(job=job, rules=UNRESTRICTED)
+    label = Label(job=job, owner="me", rules=UNRESTRICTED)
     OutputFolder(storage, str(root / "day/out")).publish(draft, parts, label, replaces)
 
 
@@ -101,7 +101,7 @@ def test_places_that_cannot_be_an_output(tmp_path, name):
 def test_a_damaged_label_opens_nothing(tmp_path):
     Path(tmp_path / ".ecmr.json").write_text("{")
     with pytest.raises(StorageError, match="export rules are unknown"):
-        inherited_rules(LocalStorage(), [str(tmp_path / "part-00000")])
+        inherited_rules(LocalStorage(), [str(tmp_path / "part-00000")], None)
 
 
 def test_claims_cover_what_lies_above_and_below():

@@ -46,7 +46,8 @@ def collect(context: StepContext, action: Collect) -> StepResult:
 def publish(context: StepContext, action: Publish) -> StepResult:
     output = context.workspace.record.outputs[action.dataset]
     folder = OutputFolder(context.storage, output.path)
-    label = Label(job=context.command.job, rules=context.workspace.inherited_rules())
+    owner = context.workspace.record.submitter
+    label = Label(job=context.command.job, owner=owner, rules=context.workspace.inherited_rules())
     parts = [part.path for part in context.inputs("part")]
     folder.publish(output.draft, parts, label, output.replaces)
     context.site.outputs_in_use.release(context.command.job, output.path)

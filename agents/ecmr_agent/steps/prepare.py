@@ -41,13 +41,14 @@ def prepare(context: StepContext, action: Prepare) -> StepResult:
     side_files += [_script(context, name, text) for name, text in program.scripts.items()]
     paths = frozenset(file.path for listing in listings.values() for file in listing.files)
     stored = [file.path for file in side_files if file.in_storage]
+    reader = None if action.by_admin else action.submitter
     record = JobRecord(
         program=program,
         submitter=action.submitter,
         staging=f"{site.engine.staging_folder(action.submitter)}/{job}",
         outputs=outputs,
         input_paths=paths,
-        input_rules=inherited_rules(roots.storage, [*paths, *stored]),
+        input_rules=inherited_rules(roots.storage, [*paths, *stored], reader),
         side_files=side_files,
     )
     # Saved before anything is made in storage, as it tells a later clean-up where to look.
