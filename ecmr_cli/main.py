@@ -37,9 +37,11 @@ def _options(
 def main() -> None:
     # Parallel work is ECMR's own; idle BLAS threads would only slow each start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    # SIGINT too, as a script starts its background commands with that one ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         app(prog_name="ecmr")
     except (EcmrError, OSError) as error:

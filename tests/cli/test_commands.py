@@ -63,7 +63,10 @@ def test_a_signal_leaves_no_process_and_no_output(tmp_path, folders, number):
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment) as process:
         wait_until(lambda: arrivals(tmp_path / "gate") == 2, 120)
         process.send_signal(number)
-        message = process.communicate()[1]
+        try:
+            message = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
     assert b"Traceback" not in message
     wait_until(lambda: not processes_naming(tmp_path))
     assert not (tmp_path / "got").exists()
