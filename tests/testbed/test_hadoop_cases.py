@@ -30,8 +30,9 @@ def _bytes(content):
     ("case", "auto"),
     [
         pytest.param(case, auto, id=case["name"] + "-auto" * auto)
+        for auto in (False, True)
         for case in CASES
-        for auto in [False, True][: 1 + case["also_auto"]]
+        if case["also_auto"] or not auto
     ],
 )
 def test_recorded_answer_of_hadoop(bed, case, auto, tmp_path):
