@@ -129,6 +129,19 @@ def test_combine_each_keeps_tasks_and_tied_keys_apart(site):
     assert sorted(site.map(tasks, combine_each=True).splitlines()) == [b"07\t5", b"7\t3", b"7\t4"]
 
 
+@pytest.mark.parametrize(
+    ("reducer", "records", "part"),
+    [
+        (None, b"b\t\na\t1\t2\n", b"a\t1\t2\nb\t\n"),
+        ("aggregate", b"LongValueSum:a\t2\nLongValueSum:a\t5\n", b"a\t7\n"),
+    ],
+    ids=["none", "aggregate"],
+)
+def test_hadoops_own_reducers(site, reducer, records, part):
+    site.new_job(reducer=reducer)
+    assert site.reduce(records) == {"part-00000": part}
+
+
 def test_side_files_archives_properties_and_compressed_output(site):
     zipped, tarred = io.BytesIO(), io.BytesIO()
     with zipfile.ZipFile(zipped, "w") as archive:

@@ -80,7 +80,9 @@ def map_job(
     """Writes part files for a job without reducers, and otherwise sorted, combined runs."""
     settings = StreamingSettings.of(spec)
     splits = {f"m{index}": split for index, split in enumerate(given.splits)}
-    tasks = {key: split.task and TaskName.of_map(split.task) for key, split in splits.items()}
+    tasks = {
+        key: TaskName.of_map(split.task) if split.task else None for key, split in splits.items()
+    }
     size = sum(split.length for split in given.splits)
     commands = {"mapper": spec.mapper}
     properties = _record_properties(settings) | {
@@ -141,9 +143,15 @@ def reduce_job(
         *_partitioner(spec),
         *_lazy(settings),
     ]
+    # Streaming declares these only where the mapper or the reducer is a program.
+    types = {
+        f"mapreduce.{stage}.output.{half}.class": "org.apache.hadoop.io.Text"
+        for stage in ("map", "job")
+        for half in ("key", "value")
+    }
     return StreamingJob(
         "reduce",
-        _record_properties(settings) | {_SPLIT_SIZE: str(NEVER_SPLIT)},
+        _record_properties(settings) | types | {_SPLIT_SIZE: str(NEVER_SPLIT)},
         options,
         commands,
         names,
