@@ -46,6 +46,7 @@ def test_programs_end_with_a_killed_agent_and_its_absence_fails_the_job_by_name(
     wait_until(lambda: not processes_naming(gate))
     assert run.failure.site == "b"
     assert "site_timeout" in run.failure.message
+    assert trio.client.cancel(run.id).resumable_until is None
 
 
 def test_an_offline_site_is_waited_for_and_never_skipped(trio, gate):
