@@ -9,7 +9,7 @@ from deploy.testbed.handle import ROOT, SITES, start
 from ecmr.jobfile import load_job
 from tests.testbed.jobs import applications, site, submit
 
-pytestmark = pytest.mark.testbed
+pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +60,9 @@ def one_cluster_answer(bed, job, folder, files):
     "workload",
     [
         "wordcount",
-        pytest.param("inverted-index", marks=pytest.mark.slow),
-        pytest.param("adjacency-list", marks=pytest.mark.slow),
-        pytest.param("task-log", marks=pytest.mark.slow),
+        "inverted-index",
+        "adjacency-list",
+        "task-log",
     ],
 )
 def test_four_clusters_give_one_clusters_answer(bed, workload):

@@ -8,7 +8,7 @@ from deploy.testbed.handle import start
 from tests.support.cluster import wait_until
 from tests.testbed.jobs import applications, site, submit
 
-pytestmark = pytest.mark.testbed
+pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,6 @@ def test_cancel_ends_an_application_from_before_a_restart_and_leaves_no_file(bed
     wait_until(lambda: run.id.encode() not in hadoop(bed, *listing))
 
 
-@pytest.mark.slow
 def test_a_busy_queue_is_shown_while_the_job_waits(bed):
     # One master of this size takes all that the queue allows for masters.
     conf = {"yarn.app.mapreduce.am.resource.mb": "1024"}
@@ -124,7 +123,6 @@ def test_safe_mode(bed):
         hadoop(bed, "hdfs", "dfsadmin", "-safemode", "leave")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("daemon", "cause"),
     [("datanode", "no HDFS DataNode serves"), ("resourcemanager", "no YARN ResourceManager")],

@@ -16,7 +16,7 @@ from tests.testbed import remote
 from tests.testbed.hdfs_clusters import REALM, make_active, ready_for_failover, start_secure
 from tests.testbed.hosts import hosts
 
-pytestmark = pytest.mark.testbed
+pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
 DATA = random.Random(2).randbytes(2 * MIB + 5)
 VAULT = {"kind": "hdfs", "filesystem": "hdfs://vault"}

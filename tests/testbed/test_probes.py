@@ -8,7 +8,7 @@ from tests.testbed import remote
 from tests.testbed.hosts import hosts
 from tests.testbed.probed_link import Link, LinkEnd
 
-pytestmark = pytest.mark.testbed
+pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
 BUDGET = 8 * MIB
 METHODS = pytest.mark.parametrize("method", ["iperf3", "transport"])
