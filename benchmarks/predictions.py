@@ -21,7 +21,7 @@ from ecmr_controller.planning.network import Network, transfer_seconds
 from tests.planning.cases import FIGURE_8
 
 FIGURE_8_UNIT = 2 * MIB
-REPEATS = 4
+REPEATS = 5
 
 
 def transfers() -> None:
@@ -36,8 +36,9 @@ def transfers() -> None:
         print(table(["Site", "Uplink, MB/s", "Downlink, MB/s"], rates), end="\n\n", flush=True)
         network = Network(up, down, np.full((4, 4), np.inf), np.zeros((4, 4)))
         for site in SITES:
-            sized = {str(units): _random_lines(units * FIGURE_8_UNIT) for units in (1, 2)}
-            testbed.cluster.put(site, "units", sized)
+            sized = {units: _random_lines(units * FIGURE_8_UNIT) for units in (1, 2)}
+            files = {f"{n}-for-{to}": data for n, data in sized.items() for to in range(4)}
+            testbed.cluster.put(site, "units", files)
         rows = []
         for name, matrix in FIGURE_8.items():
             report = testbed.run(Path(), _deliveries(matrix / GIB)).report
@@ -49,11 +50,11 @@ def transfers() -> None:
 
 
 def makespan() -> None:
-    inputs = prepare("wordcount", options=Options(file_bytes=MIB))
+    inputs = prepare("wordcount")
     job = load_job(inputs.job / "job.yaml").model_dump(exclude_unset=True)
     rows = []
     with bed.table_4() as testbed:
-        testbed.put("in", spread("wordcount", inputs, 0.5))
+        testbed.put("in", spread("wordcount", inputs, 1))
         for number in range(1, REPEATS + 1):
             report = testbed.run(inputs.job, job | {"output": bed.new_output()}).report
             assert report.predicted
@@ -100,8 +101,8 @@ def _random_lines(size: int) -> bytes:
 def _deliveries(units: np.ndarray) -> dict[str, object]:
     maps, reduces = {}, {}
     for source, target in np.argwhere(units):
-        name, file = f"from{source}to{target}", f"units/{units[source, target]:.0f}"
-        maps[name] = {"input": {SITES[source]: file}, "mapper": f"env NAME={name} cat"}
+        name, file = f"from{source}to{target}", f"units/{units[source, target]:.0f}-for-{target}"
+        maps[name] = {"input": {SITES[source]: file}, "mapper": "cat"}
         output = {"site": SITES[target], "path": bed.new_output()}
         reduces[name] = {"from": name, "reducers": 0, "output": output}
     return {"maps": maps, "reduces": reduces, "compress": False, "balance": False}
