@@ -13,17 +13,17 @@ import numpy as np
 from ecmr.model import GIB, MIB
 from ecmr.owners import merge_censuses
 from ecmr_agent.keys.owners import choose_owners, take_census
-from ecmr_controller.planning.balance import balance, fractional_optimum, unbalanced
-from ecmr_controller.planning.network import transfer_seconds
-from ecmr_controller.planning.owners import assign_partitions, plan_owners, plan_owners_by_paper
-from ecmr_controller.planning.paper import (
+from ecmr_controller.algorithms.balance import balance, fractional_optimum, unbalanced
+from ecmr_controller.algorithms.network import transfer_seconds
+from ecmr_controller.algorithms.owners import assign_partitions, plan_owners, plan_owners_by_paper
+from ecmr_controller.algorithms.paper import (
     balance_by_algorithm_1,
     balance_by_equation_1,
     concurrent_wait_seconds,
     serial_wait_seconds,
 )
-from tests.planning import cases
-from tests.planning.simulator import could_end_by, map_phase
+from tests.algorithms import cases
+from tests.algorithms.simulator import could_end_by, map_phase
 
 TARGET_SECONDS = 2
 TARGET_GAP = 0.03

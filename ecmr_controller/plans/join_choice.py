@@ -10,8 +10,8 @@ from ecmr.joins import Hypercube, Key, SourceSize
 from ecmr.owners import Census, OwnerRule
 from ecmr.plan import ByPartners, KeyFinding
 from ecmr.results import Partials
-from ecmr_controller.planning.exchange import ReduceProblem, reachable_owners
-from ecmr_controller.planning.joins import (
+from ecmr_controller.algorithms.exchange import ReduceProblem, reachable_owners
+from ecmr_controller.algorithms.joins import (
     GUESSED_LIVE_SHARE,
     JoinProblem,
     Manner,
@@ -20,8 +20,8 @@ from ecmr_controller.planning.joins import (
     guess_by_fingerprints,
     plan_cube,
 )
-from ecmr_controller.planning.joins_cube import Cube
-from ecmr_controller.planning.network import Flags, Floats, transfer_seconds
+from ecmr_controller.algorithms.joins_cube import Cube
+from ecmr_controller.algorithms.network import Flags, Floats, transfer_seconds
 from ecmr_controller.plans import topology
 from ecmr_controller.plans.model import results
 from ecmr_controller.plans.shuffles import fingerprint_finding, owners_among

@@ -10,8 +10,8 @@ import numpy as np
 from ecmr.errors import BadRequestError
 from ecmr.model import MIB
 from ecmr.plan import Combine, Map, SendSplits, SiteAction, Split
-from ecmr_controller.planning.balance import Balance, MapProblem, Move
-from ecmr_controller.planning.network import transfer_seconds
+from ecmr_controller.algorithms.balance import Balance, MapProblem, Move
+from ecmr_controller.algorithms.network import transfer_seconds
 from ecmr_controller.plans import placement, topology
 from ecmr_controller.plans.copies import Copies
 from ecmr_controller.plans.forecast import added, exchange_reserve, outlook

@@ -10,8 +10,8 @@ from ecmr.model import MIB
 from ecmr.plan import Combine, Map, Survey
 from ecmr.protocol import Profile
 from ecmr.results import StepResult
-from ecmr_controller.planning.network import Flags, Floats
-from ecmr_controller.planning.paper import fit_time_model
+from ecmr_controller.algorithms.network import Flags, Floats
+from ecmr_controller.algorithms.paper import fit_time_model
 from ecmr_controller.plans.model import SiteLesson
 from ecmr_controller.plans.situation import Situation
 

@@ -12,7 +12,7 @@ from ecmr.owners import Census, OwnerRule, merge_censuses
 from ecmr.plan import ByHash, ByPartition, ByReplies, KeyFinding, Routing
 from ecmr.program import JOINED, Place, Reduction
 from ecmr.results import Partials
-from ecmr_controller.planning.network import Floats
+from ecmr_controller.algorithms.network import Floats
 from ecmr_controller.plans import topology
 from ecmr_controller.plans.model import Amendment, Lesson, Question, Step, decision, ids, site_step
 from ecmr_controller.plans.shuffles import choose_shuffle, lanes_for, owners_among, reduce_problem

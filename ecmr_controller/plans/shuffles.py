@@ -11,7 +11,7 @@ from ecmr.model import MIB
 from ecmr.owners import Census
 from ecmr.plan import ByHash, ByPartition, KeyFinding, Shard
 from ecmr.results import Partials
-from ecmr_controller.planning.network import (
+from ecmr_controller.algorithms.network import (
     Budget,
     Flags,
     Floats,
@@ -19,7 +19,7 @@ from ecmr_controller.planning.network import (
     Network,
     transfer_seconds,
 )
-from ecmr_controller.planning.owners import (
+from ecmr_controller.algorithms.owners import (
     OwnerPlan,
     ReduceProblem,
     assign_partitions,
@@ -28,7 +28,7 @@ from ecmr_controller.planning.owners import (
     plan_owners,
     plan_owners_by_paper,
 )
-from ecmr_controller.planning.paper import select_coordinator
+from ecmr_controller.algorithms.paper import select_coordinator
 from ecmr_controller.plans import topology
 from ecmr_controller.plans.rates import reduce_rates
 from ecmr_controller.plans.situation import Situation

@@ -7,7 +7,7 @@ import numpy as np
 from ecmr.errors import ForbiddenError
 from ecmr.exports import USERS, Level
 from ecmr.model import MIB
-from ecmr_controller.planning.network import Budget, Flags, Network
+from ecmr_controller.algorithms.network import Budget, Flags, Network
 from ecmr_controller.plans.situation import Situation
 
 UNMEASURED_RATE = 12.5e6

@@ -5,9 +5,9 @@ from ecmr.errors import BadRequestError
 from ecmr.joins import JoinSpec
 from ecmr_agent.joins.routers import CubeRouter
 from ecmr_agent.joins.rows import Rows
-from ecmr_controller.planning.exchange import ReduceProblem
-from ecmr_controller.planning.joins import JoinProblem, guess_by_fingerprints, plan_cube
-from ecmr_controller.planning.network import Budget, Network
+from ecmr_controller.algorithms.exchange import ReduceProblem
+from ecmr_controller.algorithms.joins import JoinProblem, guess_by_fingerprints, plan_cube
+from ecmr_controller.algorithms.network import Budget, Network
 
 MB = 1e6
 EQUAL = [{0: [0], 1: [0]}]

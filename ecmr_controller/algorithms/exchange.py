@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ecmr.errors import BadRequestError
-from ecmr_controller.planning.lp import LinearProgram
-from ecmr_controller.planning.network import (
+from ecmr_controller.algorithms.lp import LinearProgram
+from ecmr_controller.algorithms.network import (
     Budget,
     Flags,
     Floats,

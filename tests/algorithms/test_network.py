@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ecmr_controller.planning.network import Budget, transfer_seconds
-from tests.planning.cases import network_of, seeded_network
-from tests.planning.simulator import deliveries
+from ecmr_controller.algorithms.network import Budget, transfer_seconds
+from tests.algorithms.cases import network_of, seeded_network
+from tests.algorithms.simulator import deliveries
 
 
 def simulated(volumes, network):

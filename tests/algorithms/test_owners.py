@@ -8,15 +8,15 @@ from ecmr.errors import BadRequestError
 from ecmr.model import MIB
 from ecmr.owners import Census, OwnerRule, merge_censuses
 from ecmr_agent.keys.owners import choose_owners, take_census
-from ecmr_controller.planning.network import Budget
-from ecmr_controller.planning.owners import (
+from ecmr_controller.algorithms.network import Budget
+from ecmr_controller.algorithms.owners import (
     assign_partitions,
     best_single_site,
     hash_shares,
     plan_owners,
     plan_owners_by_paper,
 )
-from tests.planning.cases import (
+from tests.algorithms.cases import (
     held_by,
     holdings_of,
     log_uniform,
@@ -25,7 +25,7 @@ from tests.planning.cases import (
     seeded_reduce_problem,
     text_like_sizes,
 )
-from tests.planning.simulator import reduce_phase
+from tests.algorithms.simulator import reduce_phase
 
 EVEN = reduce_problem([1e9] * 3, network_of([1e3] * 3, [1e3] * 3))
 ALL = np.ones(3, bool)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from ecmr.owners import Census, OwnerRule
-from ecmr_controller.planning.exchange import (
+from ecmr_controller.algorithms.exchange import (
     Options,
     ReduceProblem,
     reachable_owners,
     require_owners,
     share_out,
 )
-from ecmr_controller.planning.network import Flags, Floats, Indices, between_sites
-from ecmr_controller.planning.owners_pools import with_pools
-from ecmr_controller.planning.owners_whole import held_by, improve_owners, within_budget
-from ecmr_controller.planning.paper_reduce import group_weights, select_reducers
+from ecmr_controller.algorithms.network import Flags, Floats, Indices, between_sites
+from ecmr_controller.algorithms.owners_pools import with_pools
+from ecmr_controller.algorithms.owners_whole import held_by, improve_owners, within_budget
+from ecmr_controller.algorithms.paper_reduce import group_weights, select_reducers
 
 __all__ = [
     "OwnerPlan",

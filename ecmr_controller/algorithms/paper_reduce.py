@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ecmr_controller.planning.exchange import ReduceProblem, reachable_owners, require_owners
-from ecmr_controller.planning.network import Floats, Indices, Network
+from ecmr_controller.algorithms.exchange import ReduceProblem, reachable_owners, require_owners
+from ecmr_controller.algorithms.network import Floats, Indices, Network
 
 
 def select_coordinator(key_bytes: Floats, slope: Floats, startup: Floats, network: Network) -> int:

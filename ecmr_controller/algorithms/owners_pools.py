@@ -3,8 +3,8 @@
 import numpy as np
 
 from ecmr.owners import Pool
-from ecmr_controller.planning.exchange import Cuts, Options, reachable_owners
-from ecmr_controller.planning.network import Floats, Indices, Network, between_sites
+from ecmr_controller.algorithms.exchange import Cuts, Options, reachable_owners
+from ecmr_controller.algorithms.network import Floats, Indices, Network, between_sites
 
 
 def with_pools(listed: Options, pools: list[Pool], network: Network) -> tuple[Options, Cuts]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ecmr.errors import BadRequestError
 from ecmr.joins import Key
-from ecmr_controller.planning.exchange import ReduceProblem, reachable_owners
-from ecmr_controller.planning.joins_cube import Cube, cubes, even_cube, single_sites
-from ecmr_controller.planning.network import Flags, Floats
+from ecmr_controller.algorithms.exchange import ReduceProblem, reachable_owners
+from ecmr_controller.algorithms.joins_cube import Cube, cubes, even_cube, single_sites
+from ecmr_controller.algorithms.network import Flags, Floats
 
 # Plans this close in time count as equally fast, and the one with the fewest bytes wins.
 # The margin is wide because the time to join depends on a result that no one has seen yet.

@@ -4,7 +4,7 @@ import highspy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ecmr_controller.planning.network import Floats, Indices
+from ecmr_controller.algorithms.network import Floats, Indices
 
 # Rows, variables and coefficients, broadcast against each other.
 Term = tuple[ArrayLike, ArrayLike, ArrayLike]

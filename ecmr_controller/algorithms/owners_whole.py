@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ecmr_controller.planning.exchange import NEARLY_AS_FAST, ReduceProblem
-from ecmr_controller.planning.network import Flags, Floats, Indices, seconds_at
+from ecmr_controller.algorithms.exchange import NEARLY_AS_FAST, ReduceProblem
+from ecmr_controller.algorithms.network import Flags, Floats, Indices, seconds_at
 
 # Bounds on the matrix cells scored in one step and in a whole search.
 _STEP_CELLS = 200_000

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ecmr_controller.planning.network import (
+from ecmr_controller.algorithms.network import (
     Budget,
     Flags,
     Floats,

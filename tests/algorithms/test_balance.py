@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ecmr.errors import BadRequestError
-from ecmr_controller.planning.balance import (
+from ecmr_controller.algorithms.balance import (
     Bottleneck,
     Move,
     balance,
@@ -13,10 +13,10 @@ from ecmr_controller.planning.balance import (
     fractional_optimum,
     unbalanced,
 )
-from ecmr_controller.planning.network import Budget
-from ecmr_controller.planning.paper import balance_by_algorithm_1, balance_by_equation_1
-from tests.planning.cases import TABLE_5, map_problem, network_of, seeded_map_problem, table_5
-from tests.planning.simulator import could_end_by, map_phase
+from ecmr_controller.algorithms.network import Budget
+from ecmr_controller.algorithms.paper import balance_by_algorithm_1, balance_by_equation_1
+from tests.algorithms.cases import TABLE_5, map_problem, network_of, seeded_map_problem, table_5
+from tests.algorithms.simulator import could_end_by, map_phase
 
 FAST = network_of([1e9] * 2, [1e9] * 2)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ecmr_controller.planning.network import Floats, Network, between_sites, seconds_at
+from ecmr_controller.algorithms.network import Floats, Network, between_sites, seconds_at
 
 # Sizes closer than this, relative to their mean, cannot tell the slope from the start-up.
 _LEAST_SPREAD = 0.1

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ecmr_controller.planning.lp import LinearProgram
-from ecmr_controller.planning.map_phase import MapProblem
-from ecmr_controller.planning.network import Floats, between_sites, seconds_at
+from ecmr_controller.algorithms.lp import LinearProgram
+from ecmr_controller.algorithms.map_phase import MapProblem
+from ecmr_controller.algorithms.network import Floats, between_sites, seconds_at
 
 
 @dataclass(frozen=True, eq=False)

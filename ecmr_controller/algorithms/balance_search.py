@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from ecmr_controller.planning.map_phase import Forecast, MapProblem, fitting, send_whole_splits
-from ecmr_controller.planning.network import Floats, Indices, between_sites, seconds_at
+from ecmr_controller.algorithms.map_phase import Forecast, MapProblem, fitting, send_whole_splits
+from ecmr_controller.algorithms.network import Floats, Indices, between_sites, seconds_at
 
 # The search ends this close to the LP's time.
 CLOSE_ENOUGH = 0.01

@@ -3,8 +3,8 @@ import pytest
 
 from ecmr.errors import BadRequestError
 from ecmr.model import GIB, MIB
-from ecmr_controller.planning.balance import unbalanced
-from ecmr_controller.planning.paper import (
+from ecmr_controller.algorithms.balance import unbalanced
+from ecmr_controller.algorithms.paper import (
     balance_by_algorithm_1,
     balance_by_equation_1,
     concurrent_wait_seconds,
@@ -15,7 +15,7 @@ from ecmr_controller.planning.paper import (
     select_reducers,
     serial_wait_seconds,
 )
-from tests.planning.cases import (
+from tests.algorithms.cases import (
     FIGURE_8,
     TABLE_4,
     TABLE_5,
@@ -25,7 +25,7 @@ from tests.planning.cases import (
     reduce_problem,
     table_5,
 )
-from tests.planning.simulator import map_phase
+from tests.algorithms.simulator import map_phase
 
 ALL_OPEN = np.ones((3, 3), bool)
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from ecmr.errors import BadRequestError
-from ecmr_controller.planning.balance_lp import Fluid, lower_bound, solve
-from ecmr_controller.planning.balance_search import (
+from ecmr_controller.algorithms.balance_lp import Fluid, lower_bound, solve
+from ecmr_controller.algorithms.balance_search import (
     CLOSE_ENOUGH,
     improve,
     round_to_splits,
     without_needless_moves,
 )
-from ecmr_controller.planning.map_phase import (
+from ecmr_controller.algorithms.map_phase import (
     Balance,
     Bottleneck,
     Forecast,
@@ -21,7 +21,7 @@ from ecmr_controller.planning.map_phase import (
     Move,
     worth_moving,
 )
-from ecmr_controller.planning.network import Flags, Floats, seconds_at
+from ecmr_controller.algorithms.network import Flags, Floats, seconds_at
 
 __all__ = [
     "Balance",

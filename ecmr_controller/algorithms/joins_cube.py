@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 
 from ecmr.joins import Axis, Hypercube, Key
-from ecmr_controller.planning.exchange import ReduceProblem
-from ecmr_controller.planning.network import Floats, Indices
+from ecmr_controller.algorithms.exchange import ReduceProblem
+from ecmr_controller.algorithms.network import Floats, Indices
 
 _SHAPES_PER_COUNT = 3
 _REFINED = 4

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from ecmr_controller.planning.lp import LinearProgram
-from ecmr_controller.planning.map_phase import (
+from ecmr_controller.algorithms.lp import LinearProgram
+from ecmr_controller.algorithms.map_phase import (
     Balance,
     Forecast,
     MapProblem,
     send_whole_splits,
     worth_moving,
 )
-from ecmr_controller.planning.network import Flags, Floats, between_sites, seconds_at
-from ecmr_controller.planning.paper_estimates import concurrent_wait_seconds, processing_seconds
+from ecmr_controller.algorithms.network import Flags, Floats, between_sites, seconds_at
+from ecmr_controller.algorithms.paper_estimates import concurrent_wait_seconds, processing_seconds
 
 # Algorithm 1 ends when the sites' times are within this share of their mean, or stop improving.
 _THRESHOLD = 0.005
