@@ -21,6 +21,7 @@ from ecmr.serving import Address, claim_state_folder, listen, reload_certificate
 from ecmr_agent.config import AgentConfig
 from ecmr_agent.controller_api import ControllerApi, patiently
 from ecmr_agent.engines.config import open_engine
+from ecmr_agent.engines.embedded.config import usable_cores
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.errands import Errands
 from ecmr_agent.executor import Executor
@@ -60,6 +61,8 @@ class Agent:
         engine = open_engine(config.engine, state, storage)
         input_roots = _roots(storage, config.data, state)
         output_roots = _roots(storage, [config.output], state) if config.output else input_roots
+        self._peer_trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        transports = Transports(config.transport, state, storage, PeerConnections(self._peer_trust))
         self._listener = listen(address)
 
         # Only now that all else is known to work is the one-time token spent.
@@ -71,8 +74,6 @@ class Agent:
         self._address = str(advertised or self._bound(address))
 
         self._key = tls.new_key()
-        self._peer_trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        transports = Transports(config.transport, state, storage, PeerConnections(self._peer_trust))
         self._site = Site(
             name=identity.token.site,
             rules=rules,
@@ -84,7 +85,7 @@ class Agent:
             files=FileCache(state / "files", controller),
             hot_data=HotData(config.cache, state / "hot-data"),
             controller=controller,
-            threads=min(engine.capacity().slots, os.cpu_count() or 1),
+            threads=min(engine.capacity().slots, usable_cores()),
         )
         self._executor = Executor(self._site, state / "jobs")
         self._prober = Prober(config.probes, state, transports)

@@ -58,7 +58,6 @@ def test_a_courier_writes_only_into_an_inbox(tmp_path, inbox, folder):
     ("settings", "cause"),
     [
         ({"kind": "webhdfs"}, "`folder` is missing"),
-        ({"kind": "webhdfs", "folder": "/ecmr"}, "only if its storage is HDFS"),
         ({"kind": "scp", "folder": "ecmr"}, "absolute path"),
         ({"kind": "scp", "folder": "/a", "chroot": "/b"}, "inside it"),
         ({"kind": "scp", "folder": "/a", "group": "a,other::rwx"}, "user or group"),

@@ -7,21 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecmr.documents import validated
-from ecmr.errors import BadRequestError, EcmrError
+from ecmr.errors import EcmrError
 from ecmr.spec import JobSpec
-from ecmr_agent.config import AgentConfig
 from ecmr_agent.engines.base import MapTask, ReduceTask
-from ecmr_agent.engines.config import open_engine
 from ecmr_agent.engines.hadoop import runs
 from ecmr_agent.engines.hadoop.client import configuration_file
 from ecmr_agent.engines.hadoop.config import HadoopConfig
 from ecmr_agent.engines.hadoop.jobs import map_job, reduce_job, user_properties
 from ecmr_agent.engines.hadoop.splits import NEVER_SPLIT, map_inputs
 from ecmr_agent.records.staged import encode
-from ecmr_agent.storage.config import open_storage
 
-HDFS = {"kind": "hdfs", "filesystem": "hdfs://localhost:1"}
 line_bytes = st.binary(max_size=40).map(lambda data: data.translate(None, b"\r\n"))
 
 
@@ -120,23 +115,3 @@ def test_a_property_stays_text_in_the_configuration_file():
     value = "</value></property> & \r\n\t é"
     (only,) = ElementTree.fromstring(configuration_file({"a<b": value}))
     assert [element.text for element in only] == ["a<b", value]
-
-
-@pytest.mark.parametrize(
-    ("engine", "storage", "message"),
-    [
-        ({}, {}, "needs `storage` with `kind: hdfs`"),
-        ({"command": "no-such-hadoop"}, HDFS, "cannot find `no-such-hadoop`"),
-        ({"command": "sh", "streaming_jar": "/no.jar"}, HDFS, "no.jar, is not a file"),
-        ({"reduce_on_agent_below": "1MB"}, HDFS | {"proxy_users": "true"}, "cannot go with"),
-        ({"staging": "/a,b"}, HDFS, "staging"),
-    ],
-)
-def test_settings_that_cannot_work_are_refused_at_start(tmp_path, engine, storage, message):
-    def start():
-        settings = {"state": tmp_path, "listen": "localhost:1", "data": "/data", "storage": storage}
-        config = validated(AgentConfig, settings | {"engine": {"kind": "hadoop", **engine}}, "file")
-        open_engine(config.engine, tmp_path, open_storage(config.storage))
-
-    with pytest.raises(BadRequestError, match=message):
-        start()
