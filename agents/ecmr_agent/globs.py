@@ -6,12 +6,11 @@ import posixpath
 import re
 
 from ecmr.errors import BadRequestError, TooLargeError
-from ecmr_agent.roots import Roots
+from ecmr_agent.roots import DRAFT_PREFIX, Roots
 from ecmr_agent.storage.base import Entry
 
 MAX_ALTERNATIVES = 10_000
 MAX_EXPANDED_CHARACTERS = 32_000_000
-DRAFT_PREFIX = "_ecmr-"
 
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _TOKEN = re.compile(r"\\.|\[[^\]]{1,255}+\]|[\w/.-]+|.", re.DOTALL)

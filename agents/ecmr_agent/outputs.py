@@ -10,8 +10,7 @@ from pydantic import ValidationError
 from ecmr.errors import BadRequestError, ConflictError, ForbiddenError, NotFoundError, StorageError
 from ecmr.exports import UNRESTRICTED, ExportRules
 from ecmr.model import MIB, Model
-from ecmr_agent.globs import DRAFT_PREFIX
-from ecmr_agent.roots import Roots, is_within
+from ecmr_agent.roots import DRAFT_PREFIX, Roots, is_within
 from ecmr_agent.storage.base import Storage
 
 LABEL_NAME = ".ecmr.json"
@@ -57,8 +56,6 @@ class OutputFolder:
         path = roots.storage.resolve(roots.locate(name))
         if path in roots.folders:
             raise BadRequestError(f"the output must be a new folder below the data root {path}")
-        if f"/{DRAFT_PREFIX}" in path:
-            raise BadRequestError(f"names that start with {DRAFT_PREFIX} are ECMR's own: {path}")
         return cls(roots.storage, path)
 
     def label_of(self, job: str) -> Label:

@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ecmr.errors import ForbiddenError
+from ecmr.errors import BadRequestError, ForbiddenError
 from ecmr_agent.storage.base import Storage
+
+DRAFT_PREFIX = "_ecmr-"
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/")
 
@@ -42,4 +44,7 @@ class Roots:
             raise ForbiddenError(f"{path} lies outside the site's data roots{link}")
         if any(is_within(real, folder) for folder in self.private):
             raise ForbiddenError(f"{path} lies in the agent's own folder")
+        # A draft's parts have no label yet, which would name their owner and export rules.
+        if f"/{DRAFT_PREFIX}" in real:
+            raise BadRequestError(f"names that start with {DRAFT_PREFIX} are ECMR's own: {real}")
         return path

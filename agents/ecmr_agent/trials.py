@@ -15,7 +15,7 @@ from ecmr.protocol import TRIAL_SECONDS
 from ecmr.spec import JobSpec
 from ecmr.streaming.settings import normalise
 from ecmr_agent.engines.base import MapTask, ReduceTask, Work
-from ecmr_agent.globs import DRAFT_PREFIX
+from ecmr_agent.roots import DRAFT_PREFIX
 from ecmr_agent.site import Site
 from ecmr_agent.steps.observer import StepObserver
 from ecmr_agent.stop import Stop

@@ -7,6 +7,7 @@ import pytest
 
 from ecmr.errors import BadRequestError, ConflictError, StorageError
 from ecmr.exports import UNRESTRICTED
+from ecmr_agent.inputs import InputPattern
 from ecmr_agent.outputs import Label, OutputClaims, OutputFolder, inherited_rules
 from ecmr_agent.roots import Roots
 from ecmr_agent.storage.local import LocalStorage
@@ -96,6 +97,14 @@ def test_a_folder_that_appeared_meanwhile_is_never_replaced(tmp_path):
 def test_places_that_cannot_be_an_output(tmp_path, name):
     with pytest.raises(BadRequestError):
         OutputFolder.locate(Roots(LocalStorage(), [str(tmp_path)], []), name)
+
+
+@pytest.mark.parametrize("pattern", ["_ecmr-new/part-00000", "_ecmr-new/*", "{_ecmr-new,x}/*"])
+def test_parts_that_await_their_commit_are_no_input(tmp_path, pattern):
+    staged(tmp_path, "new")
+    roots = Roots(LocalStorage(), [str(tmp_path)], [])
+    with pytest.raises(BadRequestError, match="ECMR's own"):
+        InputPattern.parse(roots, pattern).files(recursive=False)
 
 
 def test_a_damaged_label_opens_nothing(tmp_path):
