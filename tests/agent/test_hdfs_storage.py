@@ -10,6 +10,9 @@ import pytest
 
 from ecmr.documents import validated
 from ecmr.errors import BadRequestError, StorageError, UnavailableError
+from ecmr.plan import InputFile
+from ecmr_agent.hot_data.copies import Copies
+from ecmr_agent.hot_data.replicas import Replicas
 from ecmr_agent.storage.config import StorageConfig, open_storage
 
 HA = {
@@ -70,13 +73,6 @@ def test_a_path_that_hdfs_cannot_hold_is_refused_before_any_request(storage, pat
         storage.stat(path)
 
 
-def test_only_a_site_that_asks_for_it_acts_as_the_submitter(storage):
-    assert storage.for_user("alice").proxy_user is None
-    proxying = open_storage(StorageConfig(**HA, proxy_users=True))
-    assert proxying.for_user("alice").proxy_user == "alice"
-    assert proxying.proxy_user is None
-
-
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -97,12 +93,13 @@ def remote_error(status, kind, message):
     return status, {"RemoteException": {"exception": kind, "message": message}}
 
 
-def file_of(length):
+def file_of(length, replicas=3):
     status = {"type": "FILE", "length": length, "modificationTime": 1, "fileId": 7}
-    return 200, {"FileStatus": status}
+    return 200, {"FileStatus": status | {"replication": replicas}}
 
 
 MISSING = remote_error(404, "FileNotFoundException", "missing")
+DENIED = remote_error(403, "AccessControlException", "denied")
 DONE = (200, {"boolean": True})
 REDIRECT = "redirect"
 HANG_UP = None
@@ -134,9 +131,9 @@ def scripted():
         def log_message(self, *_):
             pass
 
-    def scripted(*steps):
+    def scripted(*steps, **settings):
         script.extend(steps)
-        return open_storage(StorageConfig(**HA | {"namenodes": [address]}))
+        return open_storage(StorageConfig(**HA | {"namenodes": [address]} | settings))
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         address = f"http://127.0.0.1:{server.server_port}"
@@ -144,6 +141,14 @@ def scripted():
         yield scripted
         server.shutdown()
     assert seen == [operation for operation, _ in script]
+
+
+@pytest.mark.parametrize(("proxy_users", "user"), [(False, "ecmr"), (True, "alice")])
+def test_only_a_site_that_asks_for_it_acts_as_the_submitter(scripted, proxy_users, user):
+    agent = scripted(*[("GETFILESTATUS", DENIED)] * 2, user="ecmr", proxy_users=proxy_users)
+    for storage, name in ((agent.for_user("alice"), user), (agent, "ecmr")):
+        with pytest.raises(StorageError, match=f"denied {name} access"):
+            storage.stat("/a")
 
 
 def test_a_short_upload_is_deleted_and_never_renamed(scripted):
@@ -192,3 +197,28 @@ def test_no_token_reaches_an_error_or_the_log(scripted, caplog, reply):
     with pytest.raises(StorageError, match="/a") as raised:
         list(storage.read("/a"))
     assert "SECRET" not in f"{raised.value}{caplog.text}"
+
+
+def test_a_copy_whose_user_has_lost_access_fails_no_other_users_job(scripted, tmp_path):
+    storage = scripted(("GETFILESTATUS", file_of(1)), ("DELETE", DENIED), proxy_users=True)
+    copies = Copies(tmp_path / "ledger", quota=9)
+    copies.use("/bob/old", "old", 1, "long ago", "bob")
+    copies.use("/alice/new", "new", 1, "recent", "alice")
+    assert copies.offer(storage, "job", "/alice", ["recent"], lambda job: False) == ["new"]
+
+
+def test_an_extra_replica_that_hdfs_could_not_drop_goes_with_the_next_job(scripted, tmp_path):
+    storage = scripted(
+        *[("GETFILESTATUS", file_of(1, replicas=3))] * 2,
+        ("SETREPLICATION", DONE),
+        ("GETFILESTATUS", file_of(1, replicas=4)),
+        ("SETREPLICATION", remote_error(403, "SafeModeException", "")),
+        ("GETFILESTATUS", file_of(1, replicas=4)),
+        ("SETREPLICATION", DONE),
+    )
+    replicas = Replicas(tmp_path / "ledger", quota=9)
+    file = InputFile(path="/a", size=1, modified=0, splittable=True)
+    replicas.adjust(storage, "me", [file], lambda path: True)
+    for _ in range(3):
+        replicas.adjust(storage, "me", [], lambda path: False)
+    assert "/a" not in (tmp_path / "ledger").read_text()

@@ -1,12 +1,16 @@
 """Other sites' hot splits, kept here after the job that moved them."""
 
+import logging
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from ecmr.errors import StorageError
 from ecmr_agent.hot_data.ledger import Ledger
 from ecmr_agent.storage.base import Storage
+
+log = logging.getLogger(__name__)
 
 
 class _Copy(BaseModel):
@@ -44,16 +48,19 @@ class Copies:
             for path, copy in reversed(list(index.copies.items())):
                 own = storage.for_user(copy.submitter)
                 copy.offered_to = set(filter(is_running, copy.offered_to))
-                entry = own.stat(path)
                 is_wanted = copy.last_job in recent_jobs and copy.size <= room
-                if is_wanted and entry and entry.size == copy.size:
-                    room -= copy.size
-                    if copy.folder == folder:
-                        copy.offered_to.add(job)
-                        offered.append(copy.key)
-                elif not copy.offered_to:
-                    own.delete(path)
-                    del index.copies[path]
+                try:
+                    if is_wanted and (entry := own.stat(path)) and entry.size == copy.size:
+                        room -= copy.size
+                        if copy.folder == folder:
+                            copy.offered_to.add(job)
+                            offered.append(copy.key)
+                    elif not copy.offered_to:
+                        own.delete(path)
+                        del index.copies[path]
+                except (StorageError, OSError) as error:
+                    # As when its user has lost access, which must not fail other users' jobs.
+                    log.warning("cannot use or delete the copy %s: %s", path, error)
         return offered
 
     def has_room(self, size: int) -> bool:

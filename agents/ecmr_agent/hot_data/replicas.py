@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ecmr.errors import EcmrError
+from ecmr.errors import EcmrError, UnavailableError
 from ecmr.plan import InputFile
 from ecmr_agent.hot_data.ledger import Ledger
 from ecmr_agent.storage.base import Storage
@@ -44,8 +44,9 @@ class Replicas:
         own, raising = storage.for_user(submitter), {}
         with self._ledger.changing() as index:
             for path in [path for path in index.files if not is_hot(path)]:
-                raised = index.files.pop(path)
-                _change(storage.for_user(raised.submitter), path, raised.replicas + 1, -1)
+                raised = index.files[path]
+                if _change(storage.for_user(raised.submitter), path, raised.replicas + 1, -1):
+                    del index.files[path]
             room = self._quota - sum(raised.size for raised in index.files.values())
             for file in files:
                 is_due = is_hot(file.path) and file.path not in index.files and file.size <= room
@@ -60,10 +61,12 @@ class Replicas:
             _change(own, path, replicas, +1)
 
 
-def _change(storage: HdfsStorage, path: str, expected: int, step: int) -> None:
-    """Leaves alone a file whose owner has set another number meanwhile."""
+def _change(storage: HdfsStorage, path: str, expected: int, step: int) -> bool:
+    """False if HDFS gave no answer. A number that the file's owner has set meanwhile stays."""
     try:
         if storage.replicas(path) == expected:
             storage.set_replicas(path, expected + step)
     except (EcmrError, OSError) as error:
         log.info("the replicas of %s stay as they are: %s", path, error)
+        return not isinstance(error, UnavailableError)
+    return True

@@ -44,7 +44,7 @@ class WebHdfs:
         self._session = _Session()
         self._stop = Stop()
         self._timeout = self._patience = access.timeout
-        self.proxy_user: str | None = None
+        self._proxy_user: str | None = None
         self._kerberos = None
         if access.kerberos:
             from ecmr_agent.storage.hdfs.kerberos import Kerberos
@@ -64,7 +64,7 @@ class WebHdfs:
 
     def acting_as(self, user: str) -> "WebHdfs":
         view = copy.copy(self)
-        view.proxy_user = user
+        view._proxy_user = user
         return view
 
     def until(self, stop: Stop) -> "WebHdfs":
@@ -94,8 +94,8 @@ class WebHdfs:
         if "delegation" not in query:
             if not self._kerberos:
                 query["user.name"] = self._access.login
-            if self.proxy_user:
-                query["doas"] = self.proxy_user
+            if self._proxy_user:
+                query["doas"] = self._proxy_user
         target += urlencode(query, quote_via=quote)
 
         deadline = time.monotonic() + self._patience
@@ -131,7 +131,7 @@ class WebHdfs:
         try:
             answer = self.call(method, operation, path, **query, **self._delegation())
         except TokenError:
-            self._session.tokens.pop(self.proxy_user, None)
+            self._session.tokens.pop(self._proxy_user, None)
             answer = self.call(method, operation, path, **query, **self._delegation())
         url = httpx.URL(answer["Location"])
         if url.scheme != "https" and self._namenodes[self._session.active].scheme == "https":
@@ -197,15 +197,15 @@ class WebHdfs:
         """Without a token of ours, the NameNode would make and store one for every transfer."""
         if not self._kerberos:
             return {}
-        token, expiry = self._session.tokens.get(self.proxy_user, ("", 0.0))
+        token, expiry = self._session.tokens.get(self._proxy_user, ("", 0.0))
         if time.monotonic() >= expiry:
             token = self.call("GET", "GETDELEGATIONTOKEN", "/")["Token"]["urlString"]
-            self._session.tokens[self.proxy_user] = token, time.monotonic() + TOKEN_SECONDS
+            self._session.tokens[self._proxy_user] = token, time.monotonic() + TOKEN_SECONDS
         return {"delegation": token}
 
     @property
     def _user(self) -> str:
-        return self.proxy_user or self._access.login
+        return self._proxy_user or self._access.login
 
 
 def _quoted(path: str) -> str:

@@ -31,10 +31,6 @@ class HdfsStorage:
         self.config = config
         self._client = client or WebHdfs(config)
 
-    @property
-    def proxy_user(self) -> str | None:
-        return self._client.proxy_user
-
     def for_user(self, submitter: str) -> "HdfsStorage":
         if not self.config.proxy_users:
             return self
