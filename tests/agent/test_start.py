@@ -10,6 +10,11 @@ from ecmr_agent.config import AgentConfig
 HDFS = {"kind": "hdfs", "filesystem": "hdfs://localhost:1"}
 
 
+def start(folder, settings):
+    usual = {"state": folder / "state", "listen": "127.0.0.1:0", "data": str(folder)}
+    Agent(validated(AgentConfig, usual | settings, "agent.yaml"), token=None)
+
+
 def hadoop(storage=HDFS, **engine):
     return {"engine": {"kind": "hadoop", **engine}, "storage": storage}
 
@@ -27,6 +32,11 @@ def hadoop(storage=HDFS, **engine):
     ],
 )
 def test_settings_are_refused_before_a_token_is_asked_for(tmp_path, settings, message):
-    usual = {"state": tmp_path / "state", "listen": "127.0.0.1:0", "data": str(tmp_path)}
     with pytest.raises(BadRequestError, match=message):
-        Agent(validated(AgentConfig, usual | settings, "agent.yaml"), token=None)
+        start(tmp_path, settings)
+
+
+def test_the_default_addresses_of_a_cluster_may_be_ipv6(tmp_path):
+    settings = hadoop(HDFS | {"filesystem": "hdfs://[::1]:1"}, command="sh")
+    with pytest.raises(BadRequestError, match="has not joined yet"):
+        start(tmp_path, settings)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ecmr.errors import BadRequestError, EcmrError, StorageError, UnavailableError
 from ecmr.model import MIB
@@ -52,9 +51,7 @@ class HadoopEngine:
             )
         self._config = config
         self._storage = storage
-        addresses = config.resource_managers or [
-            f"http://{urlsplit(storage.uri('/')).hostname}:8088"
-        ]
+        addresses = config.resource_managers or [f"http://{storage.host}:8088"]
         self._yarn = Yarn(addresses, storage.config, config.timeout)
         self._client = StreamingClient(config, state / "submitting")
         self._side_files = SideFiles()

@@ -25,9 +25,10 @@ DEFAULT_WEB_PORT = 9870
 class HdfsStorage:
     def __init__(self, config: HdfsSettings, client: WebHdfs | None = None) -> None:
         self._filesystem = (config.filesystem or "").removesuffix("/")
+        self.host, self._port = _host_and_port(self._filesystem)
         if not config.namenodes:
-            host, _ = _host_and_port(self._filesystem)
-            config = config.model_copy(update={"namenodes": [f"http://{host}:{DEFAULT_WEB_PORT}"]})
+            namenode = f"http://{self.host}:{DEFAULT_WEB_PORT}"
+            config = config.model_copy(update={"namenodes": [namenode]})
         self.config = config
         self._client = client or WebHdfs(config)
 
@@ -186,8 +187,7 @@ class HdfsStorage:
 
     def _own_names(self) -> set[tuple[str, int]]:
         names = {_host_and_port(uri) for uri in (self._filesystem, *self.config.aliases)}
-        _, port = _host_and_port(self._filesystem)
-        return names | {(_host_and_port(url)[0], port) for url in self.config.namenodes}
+        return names | {(_host_and_port(url)[0], self._port) for url in self.config.namenodes}
 
 
 class _DataNodeSearch:
