@@ -1,14 +1,13 @@
 """Shipped files, fetched once and kept by their hash."""
 
 import hashlib
-import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from ecmr.errors import UnavailableError
 from ecmr_agent.controller_api import ControllerApi, patiently
+from ecmr_agent.locks import NamedLocks
 from ecmr_agent.stop import Stop
 from ecmr_agent.storage.local import LocalStorage
 
@@ -24,7 +23,7 @@ class FileCache:
         for draft in folder.glob(".*"):
             draft.unlink()
         self._controller = controller
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._locks = NamedLocks()
 
     def fetch(self, job: str, sha256: str, stop: Stop) -> Path:
         path = self._folder / sha256
@@ -51,8 +50,7 @@ class FileCache:
 
     def _download(self, job: str, sha256: str, stop: Stop) -> Iterator[bytes]:
         digest = hashlib.sha256()
-        for block in self._controller.download(job, sha256):
-            stop.check()
+        for block in stop.checking(self._controller.download(job, sha256)):
             digest.update(block)
             yield block
         if digest.hexdigest() != sha256:

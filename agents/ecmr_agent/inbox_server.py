@@ -2,7 +2,6 @@
 
 import hmac
 import re
-import threading
 from collections.abc import Callable
 
 from starlette.applications import Starlette
@@ -15,22 +14,19 @@ from ecmr import errors
 from ecmr.model import MIB
 from ecmr.protocol import ticket_for
 from ecmr.serving import error_response
+from ecmr_agent.locks import NamedLocks
 from ecmr_agent.transports.base import Inbox, is_intact
 
 MAX_PIECE_BYTES = 8 * MIB
 
 _PIECE = re.compile(r"[0-9]{1,12}-[0-9a-f]{32}")
-_LOCKS = [threading.Lock() for _ in range(64)]
+# Without them, a late piece would make a deleted job's folder anew, to stay for good.
+_JOB_LOCKS = NamedLocks()
 
 
 def close_inbox(inbox: Inbox, job: str) -> None:
-    with _lock_of(job):
+    with _JOB_LOCKS[job]:
         inbox.storage.delete(f"{inbox.root}/{job}")
-
-
-def _lock_of(job: str) -> threading.Lock:
-    """Without it, a late piece would make a deleted job's folder anew, to stay for good."""
-    return _LOCKS[hash(job) % len(_LOCKS)]
 
 
 def inbox_app(inbox: Inbox, ticket_key: Callable[[], str]) -> Starlette:
@@ -46,7 +42,7 @@ def inbox_app(inbox: Inbox, ticket_key: Callable[[], str]) -> Starlette:
         return f"{inbox.root}/{folder}"
 
     def store(job: str, path: str, data: bytes) -> None:
-        with _lock_of(job):
+        with _JOB_LOCKS[job]:
             if not inbox.storage.stat(f"{inbox.root}/{job}"):
                 raise errors.ForbiddenError("the job is not running at this site")
             try:

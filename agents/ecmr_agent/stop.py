@@ -1,7 +1,7 @@
 """Cancellation that reaches threads blocked on a child process or a socket."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from ecmr.errors import StoppedError
@@ -30,6 +30,12 @@ class Stop:
         """Waits, but raises `StoppedError` as soon as a stop is requested."""
         if self._event.wait(seconds):
             raise StoppedError("the work was stopped")
+
+    def checking(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """The same blocks, until a stop is requested."""
+        for block in blocks:
+            self.check()
+            yield block
 
     @contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:

@@ -83,9 +83,7 @@ def join_task(spec: JoinSpec, task: Task, spread: range, stop: Stop) -> Iterator
     writer = None
     for found in combinations(spec, sources, stop):
         writer = writer or Writer(spec, sources, spread)
-        for block in writer.records(found):
-            stop.check()
-            yield block
+        yield from stop.checking(writer.records(found))
 
 
 def _buckets(source: Source, pile: Pile, columns: list[int], count: int, stop: Stop) -> list[Pile]:

@@ -12,6 +12,9 @@ import xxhash
 
 from ecmr_agent.storage.base import Storage
 
+# A piece must be able to cross a slow link that it shares with many others.
+PIECE_SECONDS = 120
+
 
 def piece_name(position: int, data: bytes) -> str:
     return f"{position}-{xxhash.xxh3_128_hexdigest(data)}"

@@ -3,7 +3,6 @@
 import posixpath
 import re
 import shutil
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Protocol, Self
 
@@ -132,8 +131,7 @@ def _make_local_drop_box(folder: Path, group: str | None) -> None:
     """Only we and `group` pass through the inbox. They may add to `folder`, but not list it."""
     inbox = folder.parent
     inbox.mkdir(0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        folder.mkdir()
+    folder.mkdir(exist_ok=True)
     if group:
         try:
             shutil.chown(inbox, group=group)

@@ -10,9 +10,9 @@ from ecmr.errors import ForbiddenError, StoppedError, UnavailableError
 from ecmr.links import Peer
 from ecmr.model import KIB
 from ecmr.tls import site_host_name
+from ecmr_agent.transports.base import PIECE_SECONDS
 
-# A piece must be able to cross a slow link that it shares with many others.
-TIMEOUT = httpx.Timeout(120, connect=10)
+TIMEOUT = httpx.Timeout(PIECE_SECONDS, connect=10)
 SLICE_BYTES = 128 * KIB
 
 

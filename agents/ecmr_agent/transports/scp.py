@@ -18,14 +18,13 @@ from paramiko.pkey import UnknownKeyType
 
 from ecmr.errors import BadRequestError, ForbiddenError, StorageError, UnavailableError
 from ecmr_agent.stop import Stop
+from ecmr_agent.transports.base import PIECE_SECONDS
 
 if TYPE_CHECKING:
     from ecmr_agent.transports.config import SshAccess
 
 CONNECT_SECONDS = 10
 LOGIN_SECONDS = 30
-# A piece must be able to cross a slow link that it shares with many others.
-PIECE_SECONDS = 120
 KEEPALIVE_SECONDS = 60
 IDLE_CONNECTIONS = 8
 # By default sshd starts to drop connections when ten are logging in.

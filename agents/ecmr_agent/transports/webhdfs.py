@@ -10,9 +10,7 @@ from ecmr_agent.stop import Stop
 from ecmr_agent.storage.hdfs import HdfsStorage
 from ecmr_agent.storage.hdfs.client import WebHdfs
 from ecmr_agent.storage.hdfs.settings import HdfsAccess, HdfsSettings
-
-# A piece must be able to cross a slow link that it shares with many others.
-PIECE_SECONDS = 120
+from ecmr_agent.transports.base import PIECE_SECONDS
 
 
 class PeerHdfs:

@@ -190,9 +190,7 @@ def _sizes(work: Work, paths: set[str]) -> dict[str, int]:
 
 def _read(work: Work, runs: Sequence[str]) -> Iterator[bytes]:
     for run in runs:
-        for block in work.storage.read(run):
-            work.stop.check()
-            yield block
+        yield from work.stop.checking(work.storage.read(run))
 
 
 def _sequence_file(work: Work, runs: Sequence[str]) -> Iterator[bytes]:

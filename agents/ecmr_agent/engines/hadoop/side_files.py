@@ -3,15 +3,13 @@
 import hashlib
 import posixpath
 import re
-import threading
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
 
 from ecmr.errors import BadRequestError
 from ecmr.model import MIB
 from ecmr_agent.engines.base import SideFile, Work
+from ecmr_agent.locks import NamedLocks
 from ecmr_agent.storage.base import Storage
 from ecmr_agent.storage.local import LocalStorage
 
@@ -37,8 +35,7 @@ class Shipped:
 
 class SideFiles:
     def __init__(self) -> None:
-        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        self._locks_lock = threading.Lock()
+        self._locks = NamedLocks()
 
     def ship(self, work: Work, cache: str) -> list[Shipped]:
         period = int(time.time() // PERIOD_S)
@@ -56,17 +53,13 @@ class SideFiles:
                 name = hashlib.sha256(file.path.encode()).hexdigest()
                 path = f"{work.job_folder}/side-files/{name}{ending}"
             # Writing it again would fail the jobs that are about to fetch it.
-            with self._lock_for(path):
+            with self._locks[path]:
                 if not work.storage.stat(path):
-                    work.storage.write(path, _blocks(work, source, file.path))
+                    work.storage.write(path, work.stop.checking(source.read(file.path)))
             copied = not file.unpack and entry.size <= COPIED_BYTES
             uri = work.storage.uri(path)
             shipped.append(Shipped(file.name, f"ecmr-{index}", uri, bool(file.unpack), copied))
         return shipped
-
-    def _lock_for(self, path: str) -> threading.Lock:
-        with self._locks_lock:
-            return self._locks.setdefault(path, threading.Lock())
 
 
 def evict_old(storage: Storage, cache: str) -> None:
@@ -83,9 +76,3 @@ def _ending(file: SideFile, source: Storage) -> str:
     if re.match(rb"BZh[1-9]1A|\xfd7zXZ", head):
         raise BadRequestError(f"YARN cannot unpack {file.name}; use zip, tar or tar with gzip")
     return ".tgz" if head.startswith(b"\x1f\x8b") else ".tar"
-
-
-def _blocks(work: Work, source: Storage, path: str) -> Iterator[bytes]:
-    for block in source.read(path):
-        work.stop.check()
-        yield block
