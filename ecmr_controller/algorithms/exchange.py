@@ -72,6 +72,12 @@ class ReduceProblem:
         )
 
 
+def held_by(sizes: Floats, owners: Indices) -> Floats:
+    held = np.zeros((sizes.shape[1],) * 2)
+    np.add.at(held, owners, sizes)
+    return held.T
+
+
 def reachable_owners(sizes: Floats, network: Network) -> Flags:
     """For each row of bytes per site: the sites to which all its holders may send."""
     reachable: Flags = (sizes > 0).astype(float) @ (network.alone == 0) == 0
@@ -101,10 +107,8 @@ class Options:
         return Options(lot, owner, np.ones(len(lot)), sizes[lot])
 
     def held(self, fractions: Floats) -> Floats:
-        held = np.zeros((self.sizes.shape[1],) * 2)
         used = np.flatnonzero(fractions)
-        np.add.at(held, self.owner[used], self.sizes[used] * fractions[used, None])
-        return held.T
+        return held_by(self.sizes[used] * fractions[used, None], self.owner[used])
 
 
 # Given fractions: sets of options that together take too much, each with the most it may take.

@@ -8,13 +8,14 @@ from ecmr.owners import Census, OwnerRule
 from ecmr_controller.algorithms.exchange import (
     Options,
     ReduceProblem,
+    held_by,
     reachable_owners,
     require_owners,
     share_out,
 )
 from ecmr_controller.algorithms.network import Flags, Floats, Indices, between_sites
 from ecmr_controller.algorithms.owners_pools import with_pools
-from ecmr_controller.algorithms.owners_whole import held_by, improve_owners, within_budget
+from ecmr_controller.algorithms.owners_whole import improve_owners, within_budget
 from ecmr_controller.algorithms.paper_reduce import group_weights, select_reducers
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ecmr_controller.algorithms.exchange import NEARLY_AS_FAST, ReduceProblem
+from ecmr_controller.algorithms.exchange import NEARLY_AS_FAST, ReduceProblem, held_by
 from ecmr_controller.algorithms.network import Flags, Floats, Indices, seconds_at
 
 # Bounds on the matrix cells scored in one step and in a whole search.
@@ -12,12 +12,6 @@ _SEARCH_CELLS = 3_000_000
 _CELL_SECONDS = 5e-6
 _FREE_CELLS = 20_000
 _FINALISTS = 24
-
-
-def held_by(sizes: Floats, owners: Indices) -> Floats:
-    held = np.zeros((sizes.shape[1],) * 2)
-    np.add.at(held, owners, sizes)
-    return held.T
 
 
 def within_budget(

@@ -8,7 +8,6 @@ from ecmr_controller.algorithms.paper_balance import (
 from ecmr_controller.algorithms.paper_estimates import (
     concurrent_wait_seconds,
     fit_time_model,
-    processing_seconds,
     serial_wait_seconds,
 )
 from ecmr_controller.algorithms.paper_reduce import (
@@ -24,7 +23,6 @@ __all__ = [
     "fit_time_model",
     "group_weights",
     "normalise",
-    "processing_seconds",
     "select_coordinator",
     "select_reducers",
     "serial_wait_seconds",

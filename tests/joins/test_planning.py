@@ -5,9 +5,9 @@ from ecmr.errors import BadRequestError
 from ecmr.joins import JoinSpec
 from ecmr_agent.joins.routers import CubeRouter
 from ecmr_agent.joins.rows import Rows
-from ecmr_controller.algorithms.exchange import ReduceProblem
 from ecmr_controller.algorithms.joins import JoinProblem, guess_by_fingerprints, plan_cube
-from ecmr_controller.algorithms.network import Budget, Network
+from ecmr_controller.algorithms.network import Budget
+from tests.algorithms.cases import network_of, reduce_problem
 
 MB = 1e6
 EQUAL = [{0: [0], 1: [0]}]
@@ -16,12 +16,9 @@ EQUAL = [{0: [0], 1: [0]}]
 def problem(sizes, keys=(), *, up=1, down=1, rate=1000, closed=(), budget=None):
     """In MB and MB a second."""
     sizes = np.array(sizes, float) * MB
-    ones = np.ones(count := sizes.shape[1])
-    pair = np.full((count, count), np.inf)
-    for source, target in closed:
-        pair[source, target] = 0
-    network = Network(ones * up * MB, ones * down * MB, pair, np.zeros((count, count)))
-    exchange = ReduceProblem(network, ones / rate / MB, 0 * ones, 0 * ones, 1, budget or Budget())
+    ones = np.ones(sizes.shape[1])
+    network = network_of(ones * up * MB, ones * down * MB, dict.fromkeys(closed, 0))
+    exchange = reduce_problem(ones * rate * MB, network, budget=budget or Budget())
     return JoinProblem(sizes, keys, exchange, ones > 0)
 
 
