@@ -1,7 +1,6 @@
 """Runs shortest paths, PageRank and string matching on real data, and checks the answers."""
 
 import argparse
-import gzip
 import shutil
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import example_answers
 from benchmarks.inputs import DEFAULT_CACHE, prepare
-from benchmarks.inputs.debian import package_files
+from benchmarks.inputs.genomes import references
 from benchmarks.inputs.workloads import JOBS, SITES
 from benchmarks.local_run import HEADINGS, LocalRun, run_locally
 
@@ -48,12 +47,7 @@ def pagerank(workload: str) -> Checked:
 
 
 def string_matching() -> Checked:
-    files = package_files(DEFAULT_CACHE, "ragout-examples", "doc/ragout/examples")
-    genomes = [
-        gzip.decompress(data) if name.endswith(".gz") else data
-        for name, data in files
-        if "/references/" in name
-    ]
+    genomes = references(DEFAULT_CACHE)
     with tempfile.TemporaryDirectory() as folder:
         sites = {site: Path(folder, site) for site in SITES}
         for number, genome in enumerate(genomes):

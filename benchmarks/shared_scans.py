@@ -7,11 +7,10 @@ copy that ECMR makes.
 """
 
 import argparse
-import gzip
 
 from benchmarks import bed
 from benchmarks.inputs import DEFAULT_CACHE
-from benchmarks.inputs.debian import package_files
+from benchmarks.inputs.genomes import references
 from benchmarks.inputs.workloads import JOBS
 from benchmarks.strategies_table import table
 from deploy.testbed.handle import SITES
@@ -22,7 +21,7 @@ PATTERNS = ["GAATTC", "GGATCC", "GCTGGTGG", "TATATA", "AAGCTT", "CTGCAG", "GCGGC
 def search(testbed: bed.Bed, patterns: list[str]) -> tuple[float, list[bytes]]:
     """A reduce with one source sees no source names, so a lone pattern's mapper adds one."""
     maps = {name: {"input": "in", "mapper": f"python3 search.py {name}"} for name in patterns}
-    reducer = "python3 -m stitch"
+    reducer = "python3 stitch.py"
     if len(patterns) == 1:
         reducer = f"sh -c 'sed \"s/\\t/\\tone\\t/\" | {reducer}'"
     reduces = {"matches": {"from": patterns, "reducer": reducer, "output": bed.new_output()}}
@@ -36,12 +35,7 @@ def main() -> None:
     parser.add_argument("--engine", choices=["embedded", "hadoop"], default="embedded")
     parser.add_argument("--analyses", nargs="+", type=int, choices=range(2, 9), default=[4, 8])
     options = parser.parse_args()
-    files = package_files(DEFAULT_CACHE, "ragout-examples", "doc/ragout/examples")
-    genomes = [
-        gzip.decompress(data) if name.endswith(".gz") else data
-        for name, data in files
-        if "/references/" in name
-    ]
+    genomes = references(DEFAULT_CACHE)
     with bed.table_4(options.engine, capped=False) as testbed:
         for index, site in enumerate(SITES):
             own = genomes[index :: len(SITES)]

@@ -8,5 +8,4 @@ maps:
   chi: {input: in, mapper: python3 search.py GCTGGTGG}
   tata: {input: in, mapper: python3 search.py TATATA}
 reduces:
-  # With -m, Python looks for search.py in the working folder, where YARN links it.
-  matches: {from: [ecori, bamhi, chi, tata], reducer: python3 -m stitch, output: matches}
+  matches: {from: [ecori, bamhi, chi, tata], reducer: python3 stitch.py, output: matches}
