@@ -1,8 +1,7 @@
-"""A cluster on loopback whose links can be cut, slowed and made to flip bytes."""
+"""A cluster on loopback whose links can be cut, silenced and made to flip bytes."""
 
 import socket
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ class Link:
         self.is_cut = False
         self.carried = 0
         """Bytes towards the target."""
-        self.cut_at = self.rate = float("inf")
+        self.cut_at = float("inf")
         self.flips = 0
         """So many of the next blocks get one bit changed."""
         self.is_silent = False
@@ -38,7 +37,7 @@ class Link:
     def heal(self) -> None:
         if self.is_silent:
             self.cut()
-        self.cut_at = self.rate = float("inf")
+        self.cut_at = float("inf")
         self.is_cut, self.is_silent, self.flips = False, False, 0
 
     def close(self) -> None:
@@ -74,7 +73,6 @@ class Link:
                     self.flips -= 1
                     block[-1] ^= 1
                 if not self.is_silent:
-                    time.sleep(len(block) / self.rate)
                     sink.sendall(block)
         _hang_up(source)
         _hang_up(sink)

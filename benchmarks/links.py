@@ -5,7 +5,6 @@ Needs Docker and the testbed's image:  python -m benchmarks.links [--rates 0.5 2
 
 import argparse
 import itertools
-import os
 import sys
 import tempfile
 import time
@@ -37,7 +36,6 @@ def main():
     parser.add_argument("--rates", nargs="+", type=float, default=rates, help="in MB/s")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     options = parser.parse_args()
-    os.environ.setdefault("TESTCONTAINERS_RYUK_DISABLED", "true")
 
     worst = 0
     print("method   limit  MB/s  measured  error  seconds  counted MB  interface MB")

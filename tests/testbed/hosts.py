@@ -1,5 +1,6 @@
 """Bare containers of the testbed's image, in which a test starts only the daemons it needs."""
 
+import os
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,9 @@ from tests.testbed import remote
 ROOT = Path(__file__).parents[2]
 PYTHON = "/opt/ecmr/bin/python"
 LAST_LOG_LINES = "tail -n 12 /tmp/*.log | cut -c-200"
+
+# The reaper of testcontainers is an image that a private engine cannot pull.
+os.environ.setdefault("TESTCONTAINERS_RYUK_DISABLED", "true")
 
 
 class Host:

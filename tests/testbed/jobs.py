@@ -16,7 +16,8 @@ def site(engine="hadoop", transport="https", **agent):
 
 
 def submit(bed, folder=Path(), **fields):
-    job = JobFile(**{"input": "in", "output": uuid.uuid4().hex, "mapper": "cat", **fields})
+    plain = {"input": "in", "output": uuid.uuid4().hex, "mapper": "cat"}
+    job = JobFile(**fields if "maps" in fields else plain | fields)
     return Run(bed.client, bed.client.submit(job.to_spec(folder, bed.client.upload)).id)
 
 

@@ -12,12 +12,12 @@ from ecmr_agent.transports.config import TransportConfig, Transports
 
 
 class LinkEnd:
-    def __init__(self, transport, storage=None, probes=None):
+    def __init__(self, transport, storage=None):
         state = Path("/tmp/state")
         state.mkdir(exist_ok=True)
         storage = open_storage(StorageConfig(**storage or {}))
         self._transports = Transports(TransportConfig(**transport), state, storage, None)
-        self._prober = Prober(ProbeConfig(**probes or {}), state, self._transports)
+        self._prober = Prober(ProbeConfig(), state, self._transports)
 
     def peer(self, address):
         self._transports.open_inbox("probe")
@@ -43,8 +43,8 @@ class Link:
         self.near, self.far = near, far
         access = far.start_sshd(key_file, "ecmr")
         near.write("/tmp/key", key_file.read_text())
-        self.peers = {"far": {"scp": dict(access) | {"key_file": "/tmp/key"}}}
-        self.sender = near.new(LinkEnd, {"peers": self.peers})
+        peers = {"far": {"scp": dict(access) | {"key_file": "/tmp/key"}}}
+        self.sender = near.new(LinkEnd, {"peers": peers})
         self.receiver = far.new(LinkEnd, {"kind": "scp"}, user="ecmr")
         self.peer = self.receiver.peer(far.address)
 

@@ -1,15 +1,15 @@
 import pytest
 
-from deploy.testbed.handle import SiteSettings, start
+from deploy.testbed.handle import start
+from tests.testbed.jobs import site
 
 pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
 
 def test_the_doctor_tries_hdfs_yarn_and_each_transport():
-    closed = {"probes": {"enabled": False}, "export": "none"}
     sites = {
-        "site1": SiteSettings(engine="hadoop", transport="webhdfs", agent=closed),
-        "site2": SiteSettings(engine="embedded", transport="scp", agent=closed),
+        "site1": site("hadoop", "webhdfs", export="none"),
+        "site2": site("embedded", "scp", export="none"),
     }
     with start(sites) as bed:
         checks = bed.client.doctor()

@@ -1,16 +1,13 @@
 """The examples with several maps or jobs on real Hadoop, with inputs that end loops early."""
 
 import uuid
-from pathlib import Path
 
 import pytest
 
 from deploy.testbed.handle import start
-from ecmr.jobfile import JobFile
 from tests.examples import cases
 from tests.joins.cases import FIELDS, Case
-from tests.support.cluster import Run
-from tests.testbed.jobs import site
+from tests.testbed.jobs import site, submit
 
 pytestmark = [pytest.mark.testbed, pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -61,7 +58,7 @@ def test_rows_cross_between_the_engines_unchanged(bed):
         bed.put(home, name, {"rows": b"".join(case.lines(name))})
         maps[name] = {"input": {home: name}, "mapper": "cat", "fields": FIELDS}
     join = {"join": case.conditions, "group_by": case.group_by, "output": "pairs"}
-    job = JobFile(maps=maps, reduces={"pairs": {"from": ["a", "b"], **join}}, strategy="geo-hadoop")
-    run = Run(bed.client, bed.client.submit(job.to_spec(Path(), bed.client.upload)).id)
+    reduces = {"pairs": {"from": ["a", "b"], **join}}
+    run = submit(bed, maps=maps, reduces=reduces, strategy="geo-hadoop")
     assert run.lines == sorted(line for line, _ in case.expected())
     assert {link.source for link in run.report.links} == set(bed.sites)

@@ -1,19 +1,20 @@
-"""Answers recorded from one Hadoop cluster, if they lie beside the checkout, on two clusters."""
+"""Two clusters against one's recorded answers, in the file that ECMR_STREAMING_CASES names."""
 
 import base64
 import json
 import os
+from pathlib import Path
 
 import pytest
 
-from deploy.testbed.handle import ROOT, SITES, start
+from deploy.testbed.handle import SITES, start
 from tests.support.cluster import ecmr
 from tests.testbed.jobs import site
 
 pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
-CASES_FILE = ROOT.parent / "shared" / "streaming-cases.json"
-CASES = json.loads(CASES_FILE.read_bytes())["cases"] if CASES_FILE.exists() else []
+CASES_FILE = os.environ.get("ECMR_STREAMING_CASES")
+CASES = json.loads(Path(CASES_FILE).read_bytes())["cases"] if CASES_FILE else []
 
 
 @pytest.fixture(scope="module")

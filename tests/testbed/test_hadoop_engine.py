@@ -16,7 +16,8 @@ from ecmr.errors import (
 )
 from ecmr_agent.engines.base import MapTask
 from ecmr_agent.records.staged import encode
-from tests.embedded.harness import KEY_FIELD_COMPARATOR, SUM
+from tests.embedded.harness import KEY_FIELD_COMPARATOR
+from tests.support.programs import SUM
 from tests.testbed.hosts import hosts
 from tests.testbed.yarn_site import YarnSite
 

@@ -28,7 +28,6 @@ from ecmr_agent.storage.hdfs.settings import HdfsSettings
 class Seen:
     counters: Counter = field(default_factory=Counter)
     logs: list = field(default_factory=list)
-    notes: set = field(default_factory=set)
     busy_s: float = 0
     fraction: float = 0
 
@@ -45,7 +44,7 @@ class Seen:
         self.busy_s += seconds
 
     def waiting(self, note):
-        self.notes.add(note)
+        pass
 
 
 class YarnSite:
