@@ -66,11 +66,14 @@ class SiteLog(LogEntry):
     site: str
 
 
-class Flow(Model):
+class Ends(Model):
     model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
 
     source: str = Field(alias="from")
     target: str = Field(alias="to")
+
+
+class Flow(Ends):
     bytes: int
 
 
@@ -163,11 +166,7 @@ class Dataset(Model):
             raise ConflictError(f"the dataset {self.name} is being published or removed")
 
 
-class Link(Model):
-    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
-
-    source: str = Field(alias="from")
-    target: str = Field(alias="to")
+class Link(Ends):
     rate: float = Field(description="Bytes a second; 0 if the peer could not be reached.")
     method: str
     measured_at: datetime

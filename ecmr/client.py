@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import ssl
 import textwrap
 import time
 import uuid
@@ -12,7 +13,7 @@ from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from ecmr import api
 from ecmr.documents import load_document
@@ -33,19 +34,39 @@ class ClientConfig(Model):
     token: str = Field(repr=False, pattern=r"^[!-~]+$")
     ca: str | None = None
 
+    @field_validator("url")
+    @classmethod
+    def _is_a_url(cls, url: str) -> str:
+        try:
+            httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise ValueError(str(error)) from None
+        return url
+
+    @field_validator("ca")
+    @classmethod
+    def _is_a_certificate(cls, ca: str | None) -> str | None:
+        try:
+            if ca:
+                trusting(ca)
+        except (ssl.SSLError, TypeError):
+            raise ValueError("must be the certificate itself, in PEM form, after `ca: |`") from None
+        return ca
+
     def as_yaml(self) -> str:
         ca = f"ca: |\n{textwrap.indent(self.ca, '  ')}" if self.ca else ""
         return f"url: {self.url}\ntoken: {self.token}\n{ca}"
 
 
 class Client:
-    def __init__(self, config: ClientConfig) -> None:
+    def __init__(self, config: ClientConfig, *, use_proxy: bool = True) -> None:
         self.config = config
         self._http = httpx.Client(
             base_url=f"{config.url.rstrip('/')}/v1",
             verify=trusting(config.ca),
             headers={"authorization": f"Bearer {config.token}"},
             timeout=httpx.Timeout(120, connect=10),
+            trust_env=use_proxy,
         )
 
     @classmethod
@@ -258,4 +279,6 @@ def _json(model: Model) -> dict[str, Any]:
 
 
 def _segment(text: str) -> str:
+    if not text:
+        raise BadRequestError("the id or name is empty")
     return quote(text, safe="").replace(".", "%2E")

@@ -29,8 +29,7 @@ def load_document(path: Path, model: type[M]) -> M:
     return validated(model, read_document(path), path)
 
 
-def read_document(path: Path) -> dict[str, Any]:
-    """A field that is left blank counts as absent."""
+def read_small_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             text = file.read(MAX_DOCUMENT_BYTES + 1)
@@ -38,6 +37,11 @@ def read_document(path: Path) -> dict[str, Any]:
         raise BadRequestError(f"cannot read {path}: {error.strerror}") from error
     if len(text) > MAX_DOCUMENT_BYTES:
         raise TooLargeError(f"{path} is larger than 1 MiB")
+    return text
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    text = read_small_file(path)
     try:
         _check_shape(path, text)
         # The base loader keeps every scalar as typed, so `TAG: 010` and `mapper: true` stay text.
@@ -46,7 +50,12 @@ def read_document(path: Path) -> dict[str, Any]:
         raise BadRequestError(f"{path} is not valid YAML: {_yaml_problem(error, text)}") from error
     if not isinstance(content, dict):
         raise BadRequestError(f"{path} must hold lines of the form `field: value`")
-    return {key: value for key, value in content.items() if value not in ("", "null", "~")}
+    return without_blanks(content)
+
+
+def without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
+    """A field that is left blank counts as absent."""
+    return {name: value for name, value in fields.items() if value not in ("", "null", "~")}
 
 
 def validated(model: type[M], content: object, source: object) -> M:

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 from pathlib import Path
 
 from ecmr.api import DatasetPart
@@ -25,13 +26,16 @@ def destinations(folder: Path, datasets: Sequence[str]) -> dict[str, Path]:
         return {datasets[0]: folder}
     if climbing := [name for name in datasets if ".." in name.split("/")]:
         raise BadRequestError(f"the output {climbing[0]} would lie outside {folder}")
-    return {name: folder / relative_name(name) for name in datasets}
+    folders = {name: folder / relative_name(name) for name in datasets}
+    for one, other in permutations(folders, 2):
+        if folders[one].is_relative_to(folders[other]):
+            raise BadRequestError(f"the outputs {one} and {other} would overlap in {folder}")
+    return folders
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:
     """Only an earlier result is ever overwritten."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir():
+    if not (nearest := _nearest_existing(folder)).is_dir():
         raise ConflictError(f"{nearest} exists and is not a folder")
     entries = sorted(folder.iterdir()) if folder.exists() else []
     if foreign := [e for e in entries if not (_RESULT_FILE.fullmatch(e.name) and e.is_file())]:
@@ -46,8 +50,7 @@ def download(client: Client, name: str, folder: Path, *, overwrite: bool = False
     check_destination(folder, overwrite=overwrite)
     dataset = client.dataset(name)
     dataset.check_complete()
-    beside = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    with tempfile.TemporaryDirectory(prefix=".ecmr-", dir=beside) as drafts:
+    with tempfile.TemporaryDirectory(prefix=".ecmr-", dir=_nearest_existing(folder)) as drafts:
         pool = ThreadPoolExecutor(PARTS_AT_ONCE)
 
         def fetch(part: DatasetPart) -> None:
@@ -64,3 +67,7 @@ def download(client: Client, name: str, folder: Path, *, overwrite: bool = False
         for part in dataset.parts:
             Path(drafts, part.name).rename(folder / part.name)
         (folder / "_SUCCESS").touch()
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if path.exists())

@@ -10,15 +10,16 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from ecmr.compiling import compile_submission
-from ecmr.documents import load_document, validated
+from ecmr.documents import read_document, validated, without_blanks
 from ecmr.errors import BadRequestError, NotFoundError
 from ecmr.model import Model
-from ecmr.spec import ArchiveFormat, Attachment
-from ecmr.submission import MAX_JOBS, Description, Label, Submission, Texts, WorkflowJob
+from ecmr.spec import ArchiveFormat, Attachment, Texts
+from ecmr.submission import MAX_JOBS, Description, Label, Submission, WorkflowJob
 
 _PARAMETER = re.compile(r"\$\{(\w+)\}")
 _SITE_URI = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+.-]*://")
 _PATH_FIELDS = {"input", "output", "files", "archives"}
+_SECTIONS = {"jobs", "maps", "reduces"}
 _ARCHIVES: dict[tuple[str, ...], ArchiveFormat] = {
     (".zip", ".jar"): "zip",
     (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"): "tar",
@@ -55,7 +56,7 @@ class JobFile(Description, _LocalFiles):
 
         def section(content: dict[str, Any]) -> dict[str, Any]:
             changed = {name: texts(value) for name, value in content.items() if name in fields}
-            for name in content.keys() & {"jobs", "maps", "reduces"}:
+            for name in content.keys() & _SECTIONS:
                 changed[name] = {key: section(inner) for key, inner in content[name].items()}
             return content | changed
 
@@ -95,7 +96,23 @@ class JobFile(Description, _LocalFiles):
 
 
 def load_job(path: Path, parameters: Mapping[str, str] | None = None) -> JobFile:
-    return load_document(path, JobFile).with_parameters(parameters or {})
+    return read_job(path).with_parameters(parameters or {})
+
+
+def read_job(path: Path) -> JobFile:
+    """With its `${name}` parameters still to be filled."""
+    return validated(JobFile, _filled_in(read_document(path)), path)
+
+
+def _filled_in(section: Any) -> Any:
+    """Without the blank fields of each job, map and reduce. In `env` or `conf` a blank stays."""
+    if not isinstance(section, dict):
+        return section
+    fields = without_blanks(section)
+    for name in fields.keys() & _SECTIONS:
+        if isinstance(fields[name], dict):
+            fields[name] = {key: _filled_in(inner) for key, inner in fields[name].items()}
+    return fields
 
 
 def _attach(text: str, folder: Path, upload: Upload, *, archive: bool) -> Attachment:

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from ecmr.model import Model
+from ecmr.spec import repeated
 
 MAX_SOURCES = 8
 MAX_CONDITIONS = 64
@@ -57,7 +58,7 @@ class Source(Model):
             columns = [Column.parse(field) for field in fields]
         except ValueError as error:
             raise ValueError(f"fields of map {name!r}: {error}") from None
-        if twice := _repeated([column.name for column in columns]):
+        if twice := repeated(column.name for column in columns):
             raise ValueError(f"fields of map {name!r}: {twice!r} is there twice")
         return cls(name=name, columns=columns)
 
@@ -94,7 +95,7 @@ class JoinSpec(Model):
             raise ValueError(f"join: at most {MAX_CONDITIONS} conditions are possible")
         if not 2 <= len(sources) <= MAX_SOURCES:
             raise ValueError(f"from: a join needs from 2 to {MAX_SOURCES} maps")
-        if twice := _repeated([name for name, _ in sources]):
+        if twice := repeated(name for name, _ in sources):
             raise ValueError(
                 f"from: {twice!r} is there twice; to join a map with itself, give it a second "
                 "name under `maps` (identical maps run once)"
@@ -160,15 +161,6 @@ class SourceSize(Model):
     distinct: dict[int, int] = Field(default_factory=dict)
     """About how many values each of the equality keys has."""
     compression_ratio: float = Field(1, gt=0)
-
-
-def _repeated(names: Sequence[str]) -> str | None:
-    seen = set()
-    for name in names:
-        if name in seen:
-            return name
-        seen.add(name)
-    return None
 
 
 def _condition(sources: Sequence[Source], text: str) -> Condition:

@@ -19,6 +19,9 @@ GIB = 1 << 30
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(rf"\s*(\d+(?:\.\d+)?)\s*({'|'.join(_SECONDS)})?\s*")
+_SIZE = re.compile(r"\s*\d*\.?\d+\s*[A-Za-z]*\s*")
+# On a long text the patterns would take minutes, and the number would overflow.
+_LONGEST_QUANTITY = 64
 _BYTE_SIZE = TypeAdapter(ByteSize)
 
 
@@ -28,11 +31,16 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+def _quantity(pattern: re.Pattern[str], text: str, expected: str) -> re.Match[str]:
+    if len(text) > _LONGEST_QUANTITY or not (match := pattern.fullmatch(text)):
+        raise ValueError(f"{text[:_LONGEST_QUANTITY]!r} is not {expected}")
+    return match
+
+
 def _bytes(value: object) -> object:
     if not isinstance(value, str):
         return value
-    if not re.fullmatch(r"\s*\d*\.?\d+\s*[A-Za-z]*\s*", value):
-        raise ValueError(f"{value!r} is not a size such as 128MiB or 2 GB")
+    _quantity(_SIZE, value, "a size such as 128MiB or 2 GB")
     return int(_BYTE_SIZE.validate_python(value.strip()))
 
 
@@ -43,8 +51,7 @@ def _bytes_per_second(value: object) -> object:
 def _seconds(value: object) -> object:
     if not isinstance(value, str):
         return value
-    if not (match := _DURATION.fullmatch(value)):
-        raise ValueError(f"{value!r} is not a duration such as 30s, 10m or 2h")
+    match = _quantity(_DURATION, value, "a duration such as 30s, 10m or 2h")
     return float(match[1]) * _SECONDS[match[2] or "s"]
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import secrets
 from typing import Literal, Self
 
 from pydantic import Field
@@ -121,6 +122,10 @@ class RemoveDataset(Model):
     dataset: str
     job: str
     submitter: str
+
+
+def new_probe_name() -> str:
+    return PROBE_PREFIX + secrets.token_hex(6)
 
 
 class OpenProbe(Model):

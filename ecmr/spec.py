@@ -1,6 +1,8 @@
 """The parts of a job's description, and the plain Streaming job that engines run."""
 
 import posixpath
+from collections import Counter
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
@@ -51,6 +53,10 @@ def as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
 def _expects(description: str) -> WrapValidator:
     """One message in place of pydantic's one per member of a union."""
 
@@ -67,6 +73,7 @@ Value = Annotated[str, Field(max_length=65_536), AfterValidator(_plain_text)]
 Text = Annotated[str, Field(min_length=1, max_length=65_536), AfterValidator(_plain_text)]
 Name = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_plain_text)]
 PathText = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_plain_text)]
+Texts = Annotated[list[Text], BeforeValidator(as_list)]
 Paths = Annotated[list[Text], Field(min_length=1), BeforeValidator(as_list)]
 ArchiveFormat = Literal["tar", "zip"]
 

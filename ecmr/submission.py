@@ -15,7 +15,9 @@ from ecmr.spec import (
     SplitSize,
     Strategy,
     Text,
+    Texts,
     as_list,
+    repeated,
 )
 
 JOB = "job"
@@ -27,7 +29,6 @@ MAX_ROUNDS = 1000
 MAX_TASKS = 10_000
 
 Label = SiteName
-Texts = Annotated[list[Text], BeforeValidator(as_list)]
 
 _PLAIN_FIELDS = ("input", "output", "mapper", "combiner", "reducer", "reducers", "partitioner")
 
@@ -124,7 +125,6 @@ class Submission(Description):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         self.check_top_level(is_workflow=bool(self.jobs))
-        names = [file.name for file in self.files]
-        if twice := next((name for name in names if names.count(name) > 1), None):
+        if twice := repeated(file.name for file in self.files):
             raise ValueError(f"two shipped files are named {twice!r}; rename one with #alias")
         return self

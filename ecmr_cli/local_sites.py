@@ -1,6 +1,7 @@
 """A real controller and one agent for each folder, on loopback, for the length of one command."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ecmr.client import Client
+from ecmr.client import Client, ClientConfig
+from ecmr.documents import load_document
 from ecmr.errors import NotFoundError, UnavailableError
 
 START_PATIENCE_S = 120
@@ -43,7 +45,8 @@ def local_sites(folders: Mapping[str, Path]) -> Iterator[Client]:
             agents[name] = processes.start(f"agent-{index}", "agent", settings, "--join", "-")
         admin_file = home / "controller" / "admin.yaml"
         processes.wait_until(admin_file.exists)
-        client = stack.enter_context(Client.from_file(admin_file))
+        config = load_document(admin_file, ClientConfig)
+        client = stack.enter_context(Client(config, use_proxy=False))
         for name, agent in agents.items():
             assert agent.stdin
             agent.stdin.write(f"{client.add_site(name)}\n".encode())
@@ -55,6 +58,9 @@ class _Processes:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._running: dict[str, subprocess.Popen[bytes]] = {}
+        # The shell may be set up for a real controller, with its database and a proxy.
+        self._environment = os.environ | {"no_proxy": "*"}
+        self._environment.pop("ECMR_DATABASE", None)
 
     def start(
         self, name: str, command: str, settings: Mapping[str, object], *options: str
@@ -68,6 +74,7 @@ class _Processes:
             self._running[name] = subprocess.Popen(
                 [sys.executable, "-P", "-m", "ecmr_cli", *arguments],
                 bufsize=0,
+                env=self._environment,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

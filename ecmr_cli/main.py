@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ecmr.errors import BadRequestError, EcmrError
+from ecmr_cli import display
 from ecmr_cli.commands import admin, daemons, datasets, demo, jobs, operations, planning, running
 
 app = typer.Typer(
@@ -45,5 +46,5 @@ def main() -> None:
     try:
         app(prog_name="ecmr")
     except (EcmrError, OSError) as error:
-        print(f"ecmr: {error}", file=sys.stderr)
+        display.note(f"ecmr: {error}")
         sys.exit(2 if isinstance(error, BadRequestError) else 1)

@@ -1,11 +1,13 @@
 """Options that several commands share, and the job request that they add up to."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,7 +15,7 @@ from ecmr.client import Client
 from ecmr.compiling import compile_submission
 from ecmr.download import relative_name
 from ecmr.errors import BadRequestError
-from ecmr.jobfile import JobFile
+from ecmr.jobfile import JobFile, read_job
 from ecmr.spec import Strategy
 from ecmr.submission import Submission
 from ecmr_cli.local_sites import local_sites
@@ -21,31 +23,60 @@ from ecmr_cli.local_sites import local_sites
 JobFileArgument = Annotated[Path, Argument(metavar="JOB.yaml", show_default=False)]
 JobId = Annotated[str, Argument(metavar="ID", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Sites = Annotated[
-    list[str] | None,
-    Option(
-        "--site",
-        metavar="NAME=DIR",
-        help="Start a site on this machine, over this folder, for this command. Repeatable.",
-    ),
-]
-Parameters = Annotated[
-    list[str] | None,
-    Option("--param", metavar="NAME=VALUE", help="Fills `${NAME}` in the job's paths. Repeatable."),
-]
-StrategyOption = Annotated[Strategy | None, Option("--strategy", help="Overrides the job's.")]
-Compress = Annotated[
-    bool | None,
-    Option("--compress/--no-compress", help="Overrides the strategy.", show_default=False),
-]
-NoBalance = Annotated[bool, Option("--no-balance", help="Map every split where it lies.")]
-NoCache = Annotated[bool, Option("--no-cache", help="Neither use nor keep copies of hot input.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an earlier result, once the new one is complete.")
 ]
 
 
-def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:
+@dataclass(frozen=True)
+class JobOptions:
+    """What `run`, `streaming` and `plan` may change about a job."""
+
+    site: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=DIR",
+            help="Start a site on this machine, over this folder, for this command. Repeatable.",
+        ),
+    ] = None
+    strategy: Annotated[Strategy | None, Option(help="Overrides the job's.")] = None
+    param: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Fills `${NAME}` in the job's paths. Repeatable."),
+    ] = None
+    compress: Annotated[bool | None, Option(help="Overrides the strategy.", show_default=False)] = (
+        None
+    )
+    no_balance: Annotated[bool, Option("--no-balance", help="Map every split where it lies.")] = (
+        False
+    )
+    no_cache: Annotated[
+        bool, Option("--no-cache", help="Neither use nor keep copies of hot input.")
+    ] = False
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of each dataclass parameter, as it cannot share options itself."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(one.annotation).parameters
+        for name, one in own.items()
+        if isinstance(one.annotation, type) and is_dataclass(one.annotation)
+    }
+
+    @wraps(command)
+    def grouped(**values: Any) -> None:
+        for name, fields in groups.items():
+            values[name] = own[name].annotation(**{field: values.pop(field) for field in fields})
+        command(**values)
+
+    flat = [one for name in own for one in groups.get(name, {name: own[name]}).values()]
+    vars(grouped)["__signature__"] = inspect.Signature(flat)
+    grouped.__annotations__ = {one.name: one.annotation for one in flat}
+    return grouped
+
+
+def _assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for text in texts or []:
         name, equals, value = text.partition("=")
@@ -62,30 +93,21 @@ class JobRequest:
     folder: Path
     """Where the job's own files lie."""
     sites: dict[str, Path]
-    overwrite: bool
     outputs: list[str]
 
     @classmethod
-    def of(
-        cls,
-        job: JobFile,
-        folder: Path,
-        *,
-        sites: Sequence[str] | None,
-        strategy: Strategy | None = None,
-        compress: bool | None = None,
-        no_balance: bool = False,
-        no_cache: bool = False,
-        overwrite: bool = False,
-    ) -> "JobRequest":
-        folders = {n: Path(path).expanduser() for n, path in assignments("--site", sites).items()}
-        update: dict[str, object] = {"strategy": strategy or job.strategy}
-        if no_cache:
+    def of(cls, job: JobFile, folder: Path, options: JobOptions) -> "JobRequest":
+        job = job.with_parameters(_assignments("--param", options.param))
+        sites = _assignments("--site", options.site)
+        folders = {name: Path(path).expanduser() for name, path in sites.items()}
+        strategy = options.strategy or job.strategy
+        update: dict[str, object] = {"strategy": strategy}
+        if options.no_cache:
             update["cache"] = False
-        if compress is not None:
-            update["compress"] = compress
+        if options.compress is not None:
+            update["compress"] = options.compress
         # Local sites share this machine's cores, so moving splits cannot make them faster.
-        if no_balance or (folders and update["strategy"] in (Strategy.AUTO, Strategy.ECMR)):
+        if options.no_balance or (folders and strategy in (Strategy.AUTO, Strategy.ECMR)):
             update["balance"] = False
         if folders:
             # Output goes to a temporary place, so an absolute path names no real folder.
@@ -93,9 +115,13 @@ class JobRequest:
         job = job.model_copy(update=update)
         # A mistake in the job is told before any process starts or any file is uploaded.
         draft = job.to_spec(folder, lambda path: hashlib.sha256(bytes(path)).hexdigest())
-        return cls(job, folder, folders, overwrite, list(compile_submission(draft).outputs))
+        return cls(job, folder, folders, list(compile_submission(draft).outputs))
+
+    @classmethod
+    def from_file(cls, path: Path, options: JobOptions) -> "JobRequest":
+        return cls.of(read_job(path), path.parent, options)
 
     @contextmanager
-    def connected(self) -> Iterator[tuple[Client, Submission]]:
+    def connected(self, *, overwrite: bool = False) -> Iterator[tuple[Client, Submission]]:
         with local_sites(self.sites) if self.sites else Client.from_file() as client:
-            yield client, self.job.to_spec(self.folder, client.upload, overwrite=self.overwrite)
+            yield client, self.job.to_spec(self.folder, client.upload, overwrite=overwrite)

@@ -1,7 +1,6 @@
 """Tries each site for real, and says how to mend what fails."""
 
 import asyncio
-import secrets
 import time
 from contextlib import suppress
 from importlib.metadata import version
@@ -81,10 +80,7 @@ class Doctor:
             return _check(site, name, "failed", str(error), remedy)
 
     async def _reach(self, site: str, peer: str, turns: asyncio.Semaphore) -> Check:
-        probe, endpoint = (
-            protocol.PROBE_PREFIX + secrets.token_hex(6),
-            self._profiles[peer].endpoint,
-        )
+        probe, endpoint = protocol.new_probe_name(), self._profiles[peer].endpoint
         folder = protocol.shipment_folder(probe, site)
         remedy = (
             f"let {site} reach {endpoint.address} through the firewalls, or correct `advertise` "

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 
 from ecmr.errors import EcmrError, UnreachableError
 from ecmr.links import Measurement
-from ecmr.protocol import CloseProbe, OpenProbe, RunProbe, shipment_folder
+from ecmr.protocol import CloseProbe, OpenProbe, RunProbe, new_probe_name, shipment_folder
 from ecmr_controller.errands import Errands
 from ecmr_controller.links import ALL, LinkTable
 from ecmr_controller.sites import SiteDirectory
@@ -110,7 +109,7 @@ class LinkProber:
             await asyncio.to_thread(self._table.record, *link, rate, method, cost)
 
     async def _run(self, pairs: Sequence[tuple[str, str]]) -> list[Measurement]:
-        probe, targets = f"probe-{secrets.token_hex(6)}", {target for _, target in pairs}
+        probe, targets = new_probe_name(), {target for _, target in pairs}
         offers: dict[str, dict[str, str]] = {}
 
         async def send(source: str, target: str) -> Measurement:

@@ -15,6 +15,7 @@ from ecmr.exports import USERS
 from ecmr.links import Peer
 from ecmr.model import Model
 from ecmr.protocol import Join, Profile, ticket_for
+from ecmr.submission import JOB
 from ecmr_controller.store.database import Database, put
 from ecmr_controller.store.schema import sites
 from ecmr_controller.tokens import digest_of
@@ -71,7 +72,7 @@ class SiteDirectory:
 
     def invite(self, name: str) -> str:
         """A one-time secret. A site that has joined keeps its credential until this is used."""
-        if name in (USERS, "default", "job"):
+        if name in (USERS, "default", JOB):
             raise BadRequestError(
                 f"`{name}` has a meaning in settings and job files; pick another name"
             )

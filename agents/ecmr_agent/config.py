@@ -3,18 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from ecmr.model import Model, Rate
 from ecmr.serving import LogFormat
-from ecmr.spec import as_list
+from ecmr.spec import Paths, Texts
 from ecmr_agent.engines.config import EngineConfig
 from ecmr_agent.hot_data import CacheConfig
 from ecmr_agent.probes import ProbeConfig
 from ecmr_agent.storage.config import StorageConfig
 from ecmr_agent.transports.config import TransportConfig
-
-Texts = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class AgentConfig(Model):
@@ -22,7 +20,7 @@ class AgentConfig(Model):
     listen: str
     advertise: str | None = None
     """The address that peers use, if it is not the one listened on."""
-    data: Annotated[Texts, Field(min_length=1)]
+    data: Paths
     output: str | None = None
     """Keeps all job output here, so that the data roots are only read."""
     export: Texts = Field(default_factory=list)

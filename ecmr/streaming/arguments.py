@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from ecmr.documents import MAX_DOCUMENT_BYTES
-from ecmr.errors import BadRequestError, TooLargeError
+from ecmr.documents import read_small_file
+from ecmr.errors import BadRequestError
 from ecmr.streaming.properties import LEGACY_NAMES
 from ecmr.streaming.settings import FIELD_PROPERTIES, LAZY_OUTPUT
 
@@ -150,14 +150,9 @@ class _WithoutDoctype(ElementTree.TreeBuilder):
 
 
 def _read_conf(path: str) -> Iterator[tuple[str, str]]:
+    text = read_small_file(Path(path))
     try:
-        with Path(path).open("rb") as file:
-            text = file.read(MAX_DOCUMENT_BYTES + 1)
-        if len(text) > MAX_DOCUMENT_BYTES:
-            raise TooLargeError(f"{path} is larger than 1 MiB")
         root = ElementTree.fromstring(text, ElementTree.XMLParser(target=_WithoutDoctype()))
-    except OSError as error:
-        raise BadRequestError(f"cannot read {path}: {error.strerror}") from error
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise BadRequestError(f"{path} is not a Hadoop configuration file: {error}") from error
     for element in root:

@@ -9,12 +9,11 @@ from pathlib import Path
 import typer
 
 from ecmr.figures import size
-from ecmr.jobfile import load_job
 from ecmr.model import MIB
 from ecmr_cli import display
 from ecmr_cli.commands.running import follow_own_job
 from ecmr_cli.following import exit_unless_succeeded
-from ecmr_cli.options import JobRequest
+from ecmr_cli.options import JobOptions, JobRequest
 
 app = typer.Typer()
 
@@ -35,10 +34,10 @@ def demo() -> None:
         _spread_library(Path(home))
         display.note(f"starting a controller and the sites {', '.join(SITES)}")
         sites = [f"{name}={home}/{name}" for name in SITES]
-        request = JobRequest.of(load_job(job_file), job_file.parent, sites=sites)
+        request = JobRequest.from_file(job_file, JobOptions(site=sites))
         with request.connected() as (client, spec):
             status = follow_own_job(client, client.submit(spec).id)
-            exit_unless_succeeded(status)
+            exit_unless_succeeded(status, lasting=False)
             report = client.report(status.id)
             records = b"".join(client.read(status.outputs[0])).splitlines()
     print(display.summary(report), display.timeline(report), sep="\n\n", end="\n\n")
@@ -72,6 +71,7 @@ def _spread_library(home: Path) -> None:
     for index, name in enumerate(SITES):
         (folder := home / name / "in").mkdir(parents=True)
         written = 0
-        for source in sources[len(sources) * index // 4 : len(sources) * (index + 1) // 4]:
+        start, end = (len(sources) * cut // len(SITES) for cut in (index, index + 1))
+        for source in sources[start:end]:
             with (folder / f"{written // FILE_BYTES}.txt").open("ab") as file:
                 written += file.write(source.read_bytes() + b"\n")

@@ -9,36 +9,18 @@ from typer import Argument, Option
 from ecmr.api import Forecast
 from ecmr.documents import load_document
 from ecmr.figures import size
-from ecmr.jobfile import load_job
 from ecmr.spec import Strategy
-from ecmr_cli import display, options
-from ecmr_cli.options import JobRequest
+from ecmr_cli import display
+from ecmr_cli.options import AsJson, JobFileArgument, JobOptions, JobRequest, with_option_groups
 
 app = typer.Typer()
 
 
 @app.command()
-def plan(
-    job_file: options.JobFileArgument,
-    site: options.Sites = None,
-    strategy: options.StrategyOption = None,
-    param: options.Parameters = None,
-    compress: options.Compress = None,
-    no_balance: options.NoBalance = False,
-    no_cache: options.NoCache = False,
-    as_json: options.AsJson = False,
-) -> None:
+@with_option_groups
+def plan(job_file: JobFileArgument, options: JobOptions, as_json: AsJson = False) -> None:
     """Show what a job would do, and why. No program runs and no data moves."""
-    request = JobRequest.of(
-        load_job(job_file, options.assignments("--param", param)),
-        job_file.parent,
-        sites=site,
-        strategy=strategy,
-        compress=compress,
-        no_balance=no_balance,
-        no_cache=no_cache,
-    )
-    with request.connected() as (client, spec):
+    with JobRequest.from_file(job_file, options).connected() as (client, spec):
         forecast = client.plan(spec)
     if as_json:
         display.print_json(forecast)
@@ -53,7 +35,7 @@ def simulate(
     equation_1: Annotated[
         bool, Option("--equation-1", help="Make `paper` balance by its LP.")
     ] = False,
-    as_json: options.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Plan the map phase for sites that a file describes."""
     from ecmr_controller.algorithms import scenario

@@ -52,7 +52,7 @@ class Gate:
         scope["caller"] = caller = self._caller(request)
         address = request.client.host if request.client else ""
         is_login = not caller and scope["method"] == "POST" and path in (JOIN_PATH, LOGIN_PATH)
-        limit, received = _body_limit(caller, path), 0
+        limit, received = _body_limit(caller, scope["method"], path), 0
         too_large = f"the request is larger than the limit of {limit:,.0f} bytes"
         length = request.headers.get("content-length", "0")
 
@@ -109,9 +109,10 @@ def is_api(path: str) -> bool:
     return path.startswith("/v1/")
 
 
-def _body_limit(caller: User | Agent | None, path: str) -> float:
+def _body_limit(caller: User | Agent | None, method: str, path: str) -> float:
     if isinstance(caller, Agent):
-        return float("inf") if path.endswith("/content") else MAX_AGENT_BYTES
+        is_relay = method == "PUT" and path.endswith("/content")
+        return float("inf") if is_relay else MAX_AGENT_BYTES
     if caller is None:
         return MAX_LOGIN_BYTES
     return MAX_FILE_BYTES if path == "/v1/files" else MAX_USER_BYTES

@@ -52,8 +52,9 @@ class Database:
             with self._engine.begin() as connection:
                 yield connection
         except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise UnavailableError(f"the controller's database is unavailable: {cause}") from error
+            raise UnavailableError(
+                f"the controller's database is unavailable: {_cause(error)}"
+            ) from error
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
@@ -70,12 +71,14 @@ class Database:
         config = Config()
         location = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", location.replace("%", "%%"))
-        with self.transaction() as connection:
-            config.attributes["connection"] = connection
-            try:
+        try:
+            with self.transaction() as connection:
+                config.attributes["connection"] = connection
                 command.upgrade(config, "head")
-            except CommandError as error:
-                raise BadRequestError(f"the database is from a newer ECMR: {error}") from error
+        except CommandError as error:
+            raise BadRequestError(f"the database is from a newer ECMR: {error}") from error
+        except exc.DatabaseError as error:
+            raise BadRequestError(f"cannot set up the database: {_cause(error)}") from error
 
 
 def put(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
@@ -83,6 +86,10 @@ def put(connection: sa.Connection, table: sa.Table, **values: Any) -> None:
     key = [column == values[column.name] for column in table.primary_key]
     if not connection.execute(table.update().where(*key), values).rowcount:
         connection.execute(table.insert(), values)
+
+
+def _cause(error: exc.SQLAlchemyError) -> str:
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

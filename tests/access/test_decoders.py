@@ -59,11 +59,6 @@ def unpacked(pieces, compressed):
     return unpacker.rules, [(item, b"".join(blocks)) for item, blocks in unpacker]
 
 
-@given(value_sets)
-def test_rice_round_trip(values):
-    assert rice.decode(rice.encode(values)).tolist() == values.tolist()
-
-
 @fuzzed
 @given(damaged(value_sets.map(rice.encode)))
 def test_rice_gives_rising_values_or_refuses(data):

@@ -48,6 +48,24 @@ def test_a_slip_in_the_yaml_is_named(load, line, hint):
         load(JOB + line)
 
 
+@pytest.mark.parametrize("blank", ["", "null", "~"])
+def test_a_blank_field_is_absent_at_every_level(load, blank):
+    job = load(f"""
+        name: {blank}
+        env: {{EMPTY: ''}}
+        jobs:
+          one:
+            output: {blank}
+            maps: {{m: {{input: in, mapper: cat}}}}
+            reduces:
+              r:
+                from: m
+                output: {blank}
+    """)
+    assert (job.name, job.env) == ("job", {"EMPTY": ""})
+    assert job.jobs["one"].output is job.jobs["one"].reduces["r"].output is None
+
+
 def test_aliases_work(load):
     assert load(JOB + "env: &shared {A: '1'}\nconf: *shared\n").conf == {"A": "1"}
 
@@ -77,6 +95,9 @@ def test_limits(load, text, limit):
     [
         ("reducers: 10001", "reducers"),
         ("repeat: {max: 1001}", "repeat.max"),
+        ("pack_size: " + "9" * 400, "pack_size"),
+        ("max_wan_bytes: " + "9" * 200_000 + "?", "max_wan_bytes"),
+        ("site_timeout: 1" + " " * 200_000 + "?", "site_timeout"),
         ("name: " + "n" * 256, "name"),
         ("reducer: " + "r" * 65_537, "reducer"),
         ('reducer: "a\\0b"', "reducer"),

@@ -192,6 +192,7 @@ def test_no_secret_is_stored(guarded):
         ("bob", "/v1/jobs", 2 * MIB),
         ("bob", "/v1/files", 2048 * MIB),
         ("site", "/v1/agent/results", 256 * MIB),
+        ("site", "/v1/agent/errands/content", 256 * MIB),
         (None, "/v1/agent/join", 4096),
     ],
 )

@@ -4,17 +4,21 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 import tarfile
 import venv
-from pathlib import Path
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
-from tests.support.cluster import ECMR, ecmr, processes_naming, wait_until
+from ecmr.client import Client
+from ecmr.download import destinations
+from ecmr.errors import BadRequestError
+from ecmr_cli.main import app
+from ecmr_cli.options import JobRequest
+from tests.ops.manual import build_wheel
+from tests.support.cluster import ECMR, ecmr, free_address, processes_naming, wait_until
 from tests.support.programs import arrivals, held_until
-
-ROOT = Path(__file__).parents[2]
 
 
 def job_file(folder, **fields):
@@ -53,6 +57,17 @@ def test_streaming_on_local_sites_reads_the_folders_and_leaves_nothing(tmp_path,
     assert set(report["links"][0]) == {"from", "to", "bytes"}
     assert [path for path in sorted(tmp_path.glob("*/**/*")) if "got" not in path.parts] == before
     assert not processes_naming(tmp_path)
+
+
+def test_local_sites_use_neither_the_shells_database_nor_its_proxy(tmp_path, folders):
+    shell = {
+        "ECMR_DATABASE": f"sqlite:///{tmp_path}/real.db",
+        "https_proxy": f"http://{free_address()}",
+        "no_proxy": "",
+    }
+    done = ecmr("run", job_file(tmp_path, output="out"), *folders[:2], env=shell)
+    assert (done.returncode, done.stdout) == (0, b"a\t\nb\t\n"), done.stderr
+    assert not (tmp_path / "real.db").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -103,6 +118,30 @@ def test_several_outputs_get_a_folder_each(cluster, tmp_path):
     assert cluster.cli("run", tmp_path / "job.yaml", "--out", tmp_path / "got").returncode == 0
     for name in reduces:
         assert (tmp_path / "got/both" / name / "part-00000").read_bytes() == b"x\t\n"
+
+
+@pytest.mark.parametrize("outputs", [["/data/x", "data/x"], ["hdfs:///x", "/x/y"]])
+def test_outputs_that_would_share_a_local_folder_are_refused(tmp_path, outputs):
+    with pytest.raises(BadRequestError, match="would overlap"):
+        destinations(tmp_path, outputs)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("url: https://127.0.0.1:port", "`url`: Invalid port"),
+        ("url: https://127.0.0.1\nca: ca.pem", "`ca`: must be"),
+    ],
+)
+def test_a_slip_in_the_clients_settings_is_named(tmp_path, settings, cause):
+    (tmp_path / "user.yaml").write_text(f"token: t\n{settings}")
+    with pytest.raises(BadRequestError, match=cause):
+        Client.from_file(tmp_path / "user.yaml")
+
+
+def test_an_error_names_an_empty_id_and_cannot_drive_the_terminal(cluster):
+    assert "is empty" in refusal(cluster.cli("status", ""), 2)
+    assert r"named \x1b[2J" in refusal(cluster.cli("cat", "\x1b[2J"), 2)
 
 
 def test_a_failing_mapper_shows_site_step_file_and_stderr(cluster, tmp_path):
@@ -162,11 +201,34 @@ def test_plan_predicts_every_strategy_and_runs_nothing(cluster, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("command", ["run", "streaming", "plan"])
+def test_the_shared_options_reach_the_job(tmp_path, monkeypatch, command):
+    def connected(request, **_):
+        seen.append(request.job)
+        raise typer.Exit
+
+    seen = []
+    monkeypatch.setattr(JobRequest, "connected", connected)
+    options = [
+        "--strategy",
+        "paper",
+        "--no-compress",
+        "--no-balance",
+        "--no-cache",
+        "--param",
+        "d=1",
+    ]
+    job = [str(job_file(tmp_path, output="out/${d}"))]
+    if command == "streaming":
+        job = ["--", "-input", "in", "-mapper", "cat", "-output", "out/${d}"]
+    CliRunner().invoke(app, [command, *options, *job], catch_exceptions=False)
+    assert [(j.strategy, j.compress, j.balance, j.cache, j.output) for j in seen] == [
+        ("paper", False, False, False, "out/1")
+    ]
+
+
 def test_the_demo_counts_real_text_from_the_wheel(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, check=True, capture_output=True, cwd=ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
-    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+    shutil.unpack_archive(build_wheel(tmp_path), tmp_path / "site", "zip")
     done = ecmr("demo", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
     assert done.returncode == 0, done.stderr
     assert b"fingerprints" in done.stdout

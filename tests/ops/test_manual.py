@@ -34,6 +34,7 @@ def reader(tmp_path_factory):
     shutil.copytree(ROOT / "hadoop-jobs/wordcount", home / "wordcount")
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONPATH", raising=False)
         patch.setattr(clusters, "ECMR", [environment / "bin/ecmr"])
         with Cluster(home) as cluster:
             for site in ("eu", "us"):

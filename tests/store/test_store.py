@@ -17,7 +17,7 @@ from ecmr_controller.jobs import machine
 from ecmr_controller.plans.model import Lesson
 from ecmr_controller.sites import SiteDirectory
 from ecmr_controller.store import jobs as stored
-from ecmr_controller.store.database import Database
+from ecmr_controller.store.database import SQLITE_FILE, Database, sqlite_url
 from ecmr_controller.store.schema import metadata
 from ecmr_controller.tokens import Tokens, User
 
@@ -42,6 +42,21 @@ def test_a_database_from_a_newer_version_is_refused(database, url):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
     with pytest.raises(BadRequestError, match="newer ECMR"):
         Database(url)
+
+
+def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
+    (tmp_path / SQLITE_FILE).write_text("notes")
+    with pytest.raises(BadRequestError, match="not a database"):
+        Database(sqlite_url(tmp_path))
+    assert (tmp_path / SQLITE_FILE).read_text() == "notes"
+
+
+def test_a_user_who_may_make_no_tables_is_told_so(postgres):
+    url = postgres.new_database()
+    statements = "CREATE USER guest; REVOKE CREATE ON SCHEMA public FROM PUBLIC"
+    postgres.run("psql", url, "-c", statements)
+    with pytest.raises(BadRequestError, match="permission denied for schema public"):
+        Database(url.replace("ecmr@", "guest@"))
 
 
 def test_a_job_comes_back_exactly_after_every_change(database):

@@ -177,8 +177,9 @@ def test_the_manual_lists_every_rule():
     expected |= {(f"-{option}", "refused") for option in REFUSED_OPTIONS}
     expected |= {(name, "refused") for name in IDENTITY_VARIABLES}
     assert expected - listed == set()
+    assert [rule.note for rule in RULES if rule.note.lower() not in manual.lower()] == []
 
 
 def test_the_command_line_does_not_pay_for_numpy():
-    code = "import sys, ecmr.streaming.arguments; sys.exit('numpy' in sys.modules)"
+    code = "import sys, ecmr_cli.main; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
