@@ -21,7 +21,8 @@ from ecmr.api import Report
 from ecmr.jobfile import load_job
 from ecmr.model import MIB
 from ecmr_agent.compressibility import compression_ratio
-from ecmr_controller.algorithms.balance import MapProblem, fractional_optimum
+from ecmr_controller.algorithms.balance import fractional_optimum
+from ecmr_controller.algorithms.map_phase import MapProblem
 from ecmr_controller.algorithms.network import Network
 
 WORKLOADS = [

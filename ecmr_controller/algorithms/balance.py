@@ -15,24 +15,11 @@ from ecmr_controller.algorithms.balance_search import (
 )
 from ecmr_controller.algorithms.map_phase import (
     Balance,
-    Bottleneck,
     Forecast,
     MapProblem,
-    Move,
     worth_moving,
 )
 from ecmr_controller.algorithms.network import Flags, Floats, seconds_at
-
-__all__ = [
-    "Balance",
-    "Bottleneck",
-    "MapProblem",
-    "Move",
-    "balance",
-    "centralize",
-    "fractional_optimum",
-    "unbalanced",
-]
 
 # Shares of the phase within which the splits for sites that do not overlap might arrive.
 _WINDOWS = (0.5, 0.7, 0.3, 0.85, 0.12)

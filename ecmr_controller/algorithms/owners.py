@@ -18,18 +18,6 @@ from ecmr_controller.algorithms.owners_pools import with_pools
 from ecmr_controller.algorithms.owners_whole import improve_owners, within_budget
 from ecmr_controller.algorithms.paper_reduce import group_weights, select_reducers
 
-__all__ = [
-    "OwnerPlan",
-    "Placement",
-    "ReduceProblem",
-    "Shares",
-    "assign_partitions",
-    "best_single_site",
-    "hash_shares",
-    "plan_owners",
-    "plan_owners_by_paper",
-]
-
 _SEARCHED_PARTITIONS = 24
 
 

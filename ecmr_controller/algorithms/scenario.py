@@ -8,9 +8,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from ecmr.errors import TooLargeError
 from ecmr.model import MIB, Duration, Model, Rate, SiteName, Size
 from ecmr.spec import Strategy
-from ecmr_controller.algorithms.balance import Balance, MapProblem, balance, centralize, unbalanced
+from ecmr_controller.algorithms.balance import balance, centralize, unbalanced
+from ecmr_controller.algorithms.map_phase import Balance, MapProblem
 from ecmr_controller.algorithms.network import Network
-from ecmr_controller.algorithms.paper import balance_by_algorithm_1, balance_by_equation_1
+from ecmr_controller.algorithms.paper_balance import balance_by_algorithm_1, balance_by_equation_1
 
 MAX_SITES = 200
 MAX_SPLITS = 1_000_000

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ecmr.plan import Prepare, Split, copy_key
-from ecmr_controller.algorithms.balance import Balance, MapProblem, Move, centralize
+from ecmr_controller.algorithms.balance import centralize
+from ecmr_controller.algorithms.map_phase import Balance, MapProblem, Move
 from ecmr_controller.algorithms.network import Floats
 from ecmr_controller.plans.placement import SplitsBySite, place
 from ecmr_controller.plans.situation import Situation

@@ -9,7 +9,7 @@ from ecmr.api import Flow, Forecast, Prediction, Refusal, SiteInput
 from ecmr.errors import BadRequestError
 from ecmr.plan import Prepare, Survey
 from ecmr.spec import JobSpec, Strategy
-from ecmr_controller.algorithms.balance import Balance
+from ecmr_controller.algorithms.map_phase import Balance
 from ecmr_controller.algorithms.network import Budget, Floats, transfer_seconds
 from ecmr_controller.plans import placement, topology
 from ecmr_controller.plans.copies import Copies

@@ -8,9 +8,10 @@ import numpy as np
 from ecmr.plan import Map, SendSplits, Split
 from ecmr.results import Partials
 from ecmr.streaming.settings import StreamingSettings
-from ecmr_controller.algorithms.balance import Balance, MapProblem, balance, centralize, unbalanced
+from ecmr_controller.algorithms.balance import balance, centralize, unbalanced
+from ecmr_controller.algorithms.map_phase import Balance, MapProblem
 from ecmr_controller.algorithms.network import Budget, Flags, Floats, Network, transfer_seconds
-from ecmr_controller.algorithms.paper import balance_by_algorithm_1, balance_by_equation_1
+from ecmr_controller.algorithms.paper_balance import balance_by_algorithm_1, balance_by_equation_1
 from ecmr_controller.plans import topology
 from ecmr_controller.plans.model import Job, Step
 from ecmr_controller.plans.rates import combine_slopes, map_rates

@@ -11,6 +11,7 @@ from ecmr.model import MIB
 from ecmr.owners import Census
 from ecmr.plan import ByHash, ByPartition, KeyFinding, Shard
 from ecmr.results import Partials
+from ecmr_controller.algorithms.exchange import ReduceProblem
 from ecmr_controller.algorithms.network import (
     Budget,
     Flags,
@@ -21,14 +22,13 @@ from ecmr_controller.algorithms.network import (
 )
 from ecmr_controller.algorithms.owners import (
     OwnerPlan,
-    ReduceProblem,
     assign_partitions,
     best_single_site,
     hash_shares,
     plan_owners,
     plan_owners_by_paper,
 )
-from ecmr_controller.algorithms.paper import select_coordinator
+from ecmr_controller.algorithms.paper_reduce import select_coordinator
 from ecmr_controller.plans import topology
 from ecmr_controller.plans.rates import reduce_rates
 from ecmr_controller.plans.situation import Situation

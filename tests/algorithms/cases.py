@@ -4,9 +4,9 @@ import numpy as np
 
 from ecmr.model import GIB, MIB
 from ecmr_agent.keys.owners import Holdings
-from ecmr_controller.algorithms.balance import MapProblem
+from ecmr_controller.algorithms.exchange import ReduceProblem
+from ecmr_controller.algorithms.map_phase import MapProblem
 from ecmr_controller.algorithms.network import Network
-from ecmr_controller.algorithms.owners import ReduceProblem
 
 
 def network_of(up, down, limits=None, price=0.0):
