@@ -15,7 +15,7 @@ from ecmr.model import Identifier, Model, SiteName
 from ecmr.plan import SiteAction
 from ecmr.results import PartName, Shipment, StepResult
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 """Covers these messages, the record format and the shipment format."""
 
 POLL_SECONDS = 10.0
@@ -54,6 +54,8 @@ class Profile(Model):
     endpoint: Endpoint
     engine: str
     slots: int = Field(ge=1)
+    cores: float = Field(1, gt=0)
+    """For the agent's own work, such as compressing."""
     startup_s: float = Field(ge=0)
     batch: bool
     rules: ExportRules

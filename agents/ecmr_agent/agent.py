@@ -21,14 +21,13 @@ from ecmr.serving import Address, claim_state_folder, listen, reload_certificate
 from ecmr_agent.config import AgentConfig
 from ecmr_agent.controller_api import ControllerApi, patiently
 from ecmr_agent.engines.config import open_engine
-from ecmr_agent.engines.embedded.config import usable_cores
-from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.errands import Errands
 from ecmr_agent.executor import Executor
 from ecmr_agent.file_cache import FileCache
 from ecmr_agent.hot_data import HotData
 from ecmr_agent.identity import load_identity
 from ecmr_agent.inbox_server import inbox_app
+from ecmr_agent.machine import core_share, keep_freed_memory, usable_cores
 from ecmr_agent.outputs import OutputClaims
 from ecmr_agent.probes import Prober
 from ecmr_agent.roots import Roots, plain_path
@@ -44,7 +43,7 @@ from ecmr_agent.trials import Trials
 log = logging.getLogger(__name__)
 
 RENEW_CERTIFICATE_S = 24 * 3600
-PROGRESS_EVERY_S = 0.5
+PROGRESS_EVERY_S = 1
 TIDY_EVERY_S = 3600
 
 
@@ -53,6 +52,7 @@ class Agent:
         self._config = config
         self._state = state = config.state.resolve()
         self._forever = Stop()
+        self._cores = core_share()
         self._fatal: BaseException | None = None
         rules, address = ExportRules.parse(config.export), Address.parse(config.listen)
         advertised = Address.parse(config.advertise) if config.advertise else None
@@ -101,6 +101,7 @@ class Agent:
     def run(self) -> None:
         """Until a signal ends the process, or the controller turns the site away."""
         log.info("site %s is ready; peers reach it at %s", self._site.name, self._address)
+        keep_freed_memory()
         self._in_background(self._poll)
         self._in_background(self._tell_progress)
         self._in_background(self._tidy)
@@ -139,6 +140,7 @@ class Agent:
             endpoint=self._site.transports.endpoint(self._address),
             engine=self._site.engine.name,
             slots=capacity.slots,
+            cores=self._cores,
             startup_s=capacity.startup_s,
             batch=capacity.batch,
             rules=self._site.rules,
@@ -195,8 +197,7 @@ class Agent:
         while True:
             try:
                 self._site.files.evict_unused(self._executor.jobs)
-                if isinstance(self._site.engine, EmbeddedEngine):
-                    self._site.engine.evict_unused_archives()
+                self._site.engine.evict_unused()
                 self._errands.clear_abandoned_probes()
             except (EcmrError, OSError) as error:
                 log.warning("cannot delete old files yet: %s", error)

@@ -21,10 +21,6 @@ KEY_FIELD_COMPARATOR = {
         "org.apache.hadoop.mapreduce.lib.partition.KeyFieldBasedComparator"
     )
 }
-SUM = (
-    'awk -F \'\t\' \'NR > 1 && $1"" != k { print k FS n; n = 0 } { k = $1""; n += $2 }'
-    " END { if (NR) print k FS n }'"
-)
 
 
 class Recorder:

@@ -8,8 +8,9 @@ import pytest
 from ecmr.model import MIB
 from ecmr_agent.engines.base import ReduceTask
 from ecmr_agent.engines.embedded import tasks
-from ecmr_agent.engines.embedded.config import usable_cores
-from tests.embedded.harness import SUM, Site
+from ecmr_agent.machine import core_share
+from tests.embedded.harness import Site
+from tests.support.programs import SUM
 
 COUNTING = "sh -c 'echo reporter:counter:g,combiners,1 >&2; uniq'"
 
@@ -97,15 +98,15 @@ def test_progress_rises_to_one_and_slots_are_timed(site):
         },
         {
             "proc/self/cgroup": "4:memory:/x\n3:cpu,cpuacct:/docker/x\n",
-            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "300000\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "250000\n",
             "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
         },
     ],
 )
-def test_usable_cores_follow_quota_and_affinity(tmp_path, monkeypatch, files):
+def test_the_share_of_cores_follows_quota_and_affinity(tmp_path, monkeypatch, files):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
-    assert usable_cores(tmp_path) == 8
+    assert core_share(tmp_path) == 8
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == 3
+    assert core_share(tmp_path) == 2.5

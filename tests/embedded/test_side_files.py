@@ -143,8 +143,3 @@ def test_archive_past_the_limit(site, monkeypatch):
 def test_check_says_why_a_program_cannot_start(site, command, script, message):
     with pytest.raises(BadRequestError, match=message):
         site.engine.check(site.work(reducer=command, files={"go": script}))
-
-
-def test_check_refuses_other_storage(site):
-    with pytest.raises(BadRequestError, match="needs local storage"):
-        site.engine.check(replace(site.work(), storage=object()))

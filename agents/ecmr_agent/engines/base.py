@@ -132,5 +132,11 @@ class Engine(Protocol):
     def write_run(self, work: Work, run: str, blocks: Iterable[bytes]) -> None:
         """Stores records; the blocks may be cut anywhere."""
 
+    def adopt_run(self, work: Work, run: str, records: Path) -> None:
+        """Stores the records of a file on the agent's disk, which is gone afterwards."""
+
+    def evict_unused(self) -> None:
+        """Deletes what the engine has cached on the agent's disk, if no job has used it of late."""
+
     def release(self, job_id: str, submitter: str) -> None:
         """Ends whatever still runs for the job, also from before an agent's restart."""

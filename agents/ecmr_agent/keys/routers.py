@@ -12,6 +12,8 @@ from ecmr.plan import ByHash, ByPartition, ByReplies, KeyFinding
 from ecmr_agent.keys.messages import Owners
 from ecmr_agent.keys.tags import Tags, fingerprints_of
 
+_FILTER_SIZE = 1 << 21
+
 Indices = NDArray[np.intp]
 
 
@@ -73,9 +75,12 @@ class OwnerTable:
         self, finding: KeyFinding, shared: Iterable[tuple[Tags, Owners]], scratch: Path
     ) -> None:
         self._bits = finding.bits
+        # Most keys are not shared, and one look here spares them the search.
+        self._may_be_shared = np.zeros(_FILTER_SIZE, bool)
         key_path, owner_path = scratch / "shared", scratch / "owners"
         with key_path.open("wb") as key_file, owner_path.open("wb") as owner_file:
             for fingerprints, owners in shared:
+                self._may_be_shared[_filter_places(fingerprints)] = True
                 key_file.write(fingerprints.data)
                 owner_file.write(owners.data)
             # A last entry keeps the search within the table, and the table from being empty.
@@ -90,9 +95,19 @@ class OwnerTable:
 
     def look_up(self, tags: Tags, unshared: int) -> Indices:
         fingerprints = fingerprints_of(tags, self._bits)
-        places = np.searchsorted(self._shared, fingerprints)
-        is_shared = (self._shared[places] == fingerprints) & (places < len(self._shared) - 1)
-        return np.where(is_shared, self._owners[places], unshared).astype(np.intp)
+        likely = np.flatnonzero(self._may_be_shared[_filter_places(fingerprints)])
+        # In rising order, each search finds the table's memory as the last one left it.
+        likely = likely[np.argsort(fingerprints[likely])]
+        sought = fingerprints[likely]
+        places = np.searchsorted(self._shared, sought)
+        is_shared = (self._shared[places] == sought) & (places < len(self._shared) - 1)
+        owners = np.full(len(tags), unshared, np.intp)
+        owners[likely[is_shared]] = self._owners[places[is_shared]]
+        return owners
+
+
+def _filter_places(fingerprints: Tags) -> Indices:
+    return fingerprints.view(np.int64) & (_FILTER_SIZE - 1)
 
 
 class ReplyRouter(_Lanes):

@@ -12,6 +12,7 @@ from ecmr.plan import Shard
 from ecmr_agent.keys.messages import Announcement
 from ecmr_agent.keys.tags import Tags
 
+_FEW_STRETCHES = 8
 _ENTRY = np.dtype([("fingerprint", "<u8"), ("size", "<f8")])
 
 
@@ -26,7 +27,9 @@ def _distinct(
     fingerprints: Tags, sizes: NDArray[np.number]
 ) -> tuple[NDArray[np.void], NDArray[np.intp]]:
     """Rising entries with summed sizes, and one original position of each."""
-    order = np.argsort(fingerprints)
+    # A stable sort merges stretches that rise already; the other is faster where there are none.
+    falls = np.count_nonzero(fingerprints[1:] < fingerprints[:-1])
+    order = np.argsort(fingerprints, stable=bool(falls < _FEW_STRETCHES))
     rising = fingerprints[order]
     starts = group_starts(rising)
     entries = np.empty(len(starts), _ENTRY)

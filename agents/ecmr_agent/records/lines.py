@@ -46,7 +46,7 @@ class LineCutter:
             if cut:
                 self._open_line_bytes = len(piece) - cut
             if cut and self._held_bytes + len(piece) >= MIB:
-                block = b"".join([*self._held, piece[:cut]])
+                block = b"".join([*self._held, memoryview(piece)[:cut]])
                 self._held, self._held_bytes = [], 0
                 piece = piece[cut:]
                 yield block

@@ -106,10 +106,12 @@ class StepContext:
 
     def write_once(self, path: str, blocks: Iterable[bytes]) -> int:
         """Writes input for this step's programs, and returns its size."""
+        return self.size_of(path) if self.reuses(path) else self.storage.write(path, blocks)
+
+    def reuses(self, path: str) -> bool:
+        """Whether this input for the step's programs is there: a YARN job may be reading it."""
         self.spent.append(path)
-        # After a restart, a YARN job may be reading the file already.
-        entry = self.storage.stat(path) if self.is_repeat else None
-        return entry.size if entry else self.storage.write(path, blocks)
+        return self.is_repeat and self.storage.stat(path) is not None
 
     def keep_run(self, path: str, **fields: Any) -> None:
         self.artifacts.append(Artifact(kind="run", path=path, size=self.size_of(path), **fields))

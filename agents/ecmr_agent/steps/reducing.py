@@ -50,11 +50,9 @@ def _as_reducer_input(
     for rank, source in enumerate(reduction.sources):
         for index, run in enumerate(run for run in runs if run.stream in source.streams):
             path = f"{context.landing}/{rank}-{index}"
-            # After a restart, a YARN job may be reading the file already.
-            if not (context.is_repeat and context.storage.stat(path)):
+            if not context.reuses(path):
                 blocks = engine.read_run(work, context.whole(run))
                 engine.write_run(work, path, _labelled(blocks, rank, source.name))
-            context.spent.append(path)
             yield run, path
 
 

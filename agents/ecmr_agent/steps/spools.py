@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from ecmr_agent.engines.base import Work
 from ecmr_agent.steps.context import StepContext
-from ecmr_agent.storage.local import LocalStorage
 
 
 class Spools:
@@ -25,6 +24,5 @@ class Spools:
         for number in sorted(self._used):
             spool = self._context.scratch / f"{self._name}-{number}"
             run = f"{self._work.folder}/{spool.name}"
-            self._context.site.engine.write_run(self._work, run, LocalStorage().read(str(spool)))
-            spool.unlink()
+            self._context.site.engine.adopt_run(self._work, run, spool)
             yield number, run

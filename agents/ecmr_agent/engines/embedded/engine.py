@@ -28,7 +28,6 @@ from ecmr_agent.engines.embedded.side_files import SideFiles
 from ecmr_agent.engines.embedded.slots import Slots
 from ecmr_agent.engines.embedded.tasks import Tasks
 from ecmr_agent.engines.variables import TaskName
-from ecmr_agent.storage.local import LocalStorage
 
 # A range of keys that is smaller than this does not repay a combiner of its own.
 MIN_RANGE_BYTES = MIB
@@ -59,10 +58,6 @@ class EmbeddedEngine:
         return str(self._state / "staging")
 
     def check(self, work: Work) -> None:
-        if not isinstance(work.storage, LocalStorage):
-            raise BadRequestError(
-                "the embedded engine needs local storage; see the agent's settings"
-            )
         if not shutil.which("sort", path=search_path()):
             raise BadRequestError(
                 "the embedded engine needs `sort` (coreutils) on the agent's PATH"
@@ -132,6 +127,10 @@ class EmbeddedEngine:
     def write_run(self, work: Work, run: str, blocks: Iterable[bytes]) -> None:
         work.storage.write(run, blocks)
 
+    def adopt_run(self, work: Work, run: str, records: Path) -> None:
+        work.storage.make_folder(os.path.dirname(run))
+        shutil.move(records, run)
+
     def release(self, job_id: str, submitter: str) -> None:
         """Nothing is left from before a restart: each task's guard has seen to that."""
         with self._running_changed:
@@ -141,7 +140,7 @@ class EmbeddedEngine:
             self._running_changed.wait_for(lambda: job_id not in self._running.values())
         self._account.release(job_id)
 
-    def evict_unused_archives(self) -> None:
+    def evict_unused(self) -> None:
         self._side_files.evict_unused()
 
     def _tasks(self, work: Work) -> Tasks:

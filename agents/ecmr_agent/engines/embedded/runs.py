@@ -32,9 +32,7 @@ class Piece:
 
 def read_records(run: str | Path, stop: Stop) -> Iterator[bytes]:
     with open(run, "rb", buffering=0) as file:
-        for block in whole_lines(iter(partial(file.read, MIB), b"")):
-            stop.check()
-            yield block
+        yield from stop.checking(whole_lines(iter(partial(file.read, MIB), b"")))
 
 
 def write_blocks(path: Path, blocks: Iterable[bytes]) -> Path:

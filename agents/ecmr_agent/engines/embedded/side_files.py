@@ -6,19 +6,18 @@ Permissions do not bind a job that runs as root, so no job is handed the cache i
 import hashlib
 import os
 import shutil
-import threading
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from ecmr.errors import BadRequestError
 from ecmr.spec import ArchiveFormat
 from ecmr_agent.engines.base import SideFile, Work
 from ecmr_agent.engines.embedded.archives import FILE_MODE, unpack
+from ecmr_agent.locks import NamedLocks
 from ecmr_agent.stop import Stop
 
 KEEP_UNUSED_S = 7 * 86400
@@ -29,8 +28,7 @@ FOLDER_MODE = 0o755
 class SideFiles:
     def __init__(self, cache: Path) -> None:
         self._cache = cache
-        self._locks: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
-        self._locks_lock = threading.Lock()
+        self._locks = NamedLocks()
         for draft in cache.glob(".*"):
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -44,7 +42,7 @@ class SideFiles:
 
     def evict_unused(self) -> None:
         for tree in self._cache.glob("[!.]*"):
-            with self._lock_for(tree):
+            with self._locks[tree]:
                 if tree.exists() and tree.stat().st_mtime < time.time() - KEEP_UNUSED_S:
                     shutil.rmtree(tree.rename(_draft_beside(tree)))
 
@@ -70,14 +68,14 @@ class SideFiles:
             unpack(Path(file.path), kind, draft, file.name, stop)
 
         tree = self._cache / f"{_identity(file)}.{kind}"
-        with self._lock_for(tree), suppress(FileNotFoundError):
+        with self._locks[tree], suppress(FileNotFoundError):
             os.utime(tree)
         self._make_once(tree, make)
         self.evict_unused()
         return tree
 
     def _make_once(self, target: Path, make: Callable[[Path], None]) -> None:
-        with self._lock_for(target):
+        with self._locks[target]:
             if os.path.lexists(target):
                 return
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -87,10 +85,6 @@ class SideFiles:
                 draft.rename(target)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-
-    def _lock_for(self, target: Path) -> threading.Lock:
-        with self._locks_lock:
-            return self._locks.setdefault(target, threading.Lock())
 
 
 def _draft_beside(target: Path) -> Path:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from ecmr.model import MIB, Duration, Model, Size
-from ecmr.spec import as_list
+from ecmr.spec import Texts, as_list
 from ecmr_agent.engines.embedded.config import RunAs
 from ecmr_agent.storage.hdfs.settings import WebAddress
 
@@ -15,7 +15,7 @@ PlainPath = Annotated[str, StringConstraints(pattern=r"^(/(\w|\.\w)[\w.@-]*)+$")
 
 class HadoopConfig(Model):
     kind: Literal["hadoop"] = "hadoop"
-    command: Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)] | None = None
+    command: Annotated[Texts, Field(min_length=1)] | None = None
     """What comes before `streaming` or `jar`. Default: `mapred`, or `hadoop` with a jar."""
     streaming_jar: Path | None = None
     resource_managers: Annotated[list[WebAddress], BeforeValidator(as_list)] = Field(
@@ -26,7 +26,7 @@ class HadoopConfig(Model):
     """For jobs that name none."""
     properties: dict[str, str] = Field(default_factory=dict)
     """Set on every job, over the job's own."""
-    pass_properties: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    pass_properties: Texts = Field(default_factory=list)
     """Patterns of further job properties that Hadoop gets, and not only the job's programs."""
     staging: PlainPath | None = None
     """Holds a private folder for each user. Default: `.ecmr` in each user's home in HDFS."""

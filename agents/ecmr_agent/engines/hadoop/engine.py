@@ -13,7 +13,6 @@ from ecmr.errors import BadRequestError, EcmrError, StorageError, UnavailableErr
 from ecmr.model import MIB
 from ecmr.streaming.settings import StreamingSettings, normalise
 from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, Work
-from ecmr_agent.engines.embedded.config import usable_cores
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.engines.hadoop.account import Account
 from ecmr_agent.engines.hadoop.applications import JobRun, tag_of
@@ -25,9 +24,11 @@ from ecmr_agent.engines.hadoop.runs import from_staged, sequence_file, to_staged
 from ecmr_agent.engines.hadoop.side_files import Shipped, SideFiles, evict_old
 from ecmr_agent.engines.hadoop.splits import map_inputs
 from ecmr_agent.engines.hadoop.yarn import Yarn
+from ecmr_agent.machine import usable_cores
 from ecmr_agent.stop import Stop
 from ecmr_agent.storage.base import Storage
 from ecmr_agent.storage.hdfs import HdfsStorage
+from ecmr_agent.storage.local import LocalStorage
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +122,13 @@ class HadoopEngine:
 
     def write_run(self, work: Work, run: str, blocks: Iterable[bytes]) -> None:
         work.storage.write(run, from_staged(blocks))
+
+    def adopt_run(self, work: Work, run: str, records: Path) -> None:
+        self.write_run(work, run, LocalStorage().read(str(records)))
+        records.unlink()
+
+    def evict_unused(self) -> None:
+        self._embedded.evict_unused()
 
     def release(self, job_id: str, submitter: str) -> None:
         self._embedded.release(job_id, submitter)
