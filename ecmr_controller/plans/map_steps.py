@@ -10,7 +10,7 @@ import numpy as np
 from ecmr.errors import BadRequestError
 from ecmr.model import MIB
 from ecmr.plan import Combine, Map, SendSplits, SiteAction, Split
-from ecmr_controller.algorithms.balance import Balance, MapProblem, Move
+from ecmr_controller.algorithms.map_phase import Balance, MapProblem, Move
 from ecmr_controller.algorithms.network import transfer_seconds
 from ecmr_controller.plans import placement, topology
 from ecmr_controller.plans.copies import Copies
@@ -22,8 +22,9 @@ from ecmr_controller.plans.situation import Situation
 from ecmr_controller.plans.splits import batches, cut_splits, size_of
 
 REVISE_EVERY_S = 1.0
-# A revision must beat the present plan by this share of the time left.
-REVISION_GAIN = 0.08
+# A revision must beat the present plan by this share of the time left. Rates are noisy and a move
+# costs CPU, while a real lag becomes a growing share of the time left.
+REVISION_GAIN = 0.2
 # A batch site with a new job shows its speed on a first wave, if it has this many waves.
 WAVES_WORTH_SAMPLING = 6
 # The sender of splits is the slow site, so its CPU is what the job waits for.
@@ -73,7 +74,7 @@ def revise(situation: Situation, now: float) -> Amendment | None:
         return unchanged
     problem = placement.map_problem(situation, movable, reserve, now)
     plan = Copies(situation).place(movable, problem)
-    if not _is_better(situation, problem, plan, waiting):
+    if not (plan.moves if last is None else _is_better(situation, problem, plan, waiting)):
         return unchanged
     amendment = _Builder(situation).build(movable, plan.moves, sample=False)
     amendment.update |= _balanced(situation, now)
@@ -97,8 +98,6 @@ def _is_better(
         if isinstance(action := step.action, SendSplits):
             pair = situation.names.index(str(step.site)), situation.names.index(action.target)
             moved[pair] += size_of(action.splits)
-    if not moved.any():
-        return bool(plan.moves)
     mapped = problem.input_bytes - moved.sum(axis=1) + moved.sum(axis=0)
     arrived = transfer_seconds(moved / problem.compression_ratio, problem.network).max(axis=0)
     present_s = np.maximum(problem.busy + problem.slope * mapped, arrived).max()
@@ -165,7 +164,7 @@ class _Builder:
             rate = min(network.alone[move.source, move.target] * fan_out, network.up[move.source])
             ratio = placement.input_compression(situation)
             level = topology.zstd_level(
-                rate, ratio, SENDER_CPU_WEIGHT / self.profiles[source].slots
+                rate, ratio, SENDER_CPU_WEIGHT / self.profiles[source].cores
             )
         by_held = defaultdict(list)
         for split in splits:

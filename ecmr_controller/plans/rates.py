@@ -11,15 +11,17 @@ from ecmr.plan import Combine, Map, Survey
 from ecmr.protocol import Profile
 from ecmr.results import StepResult
 from ecmr_controller.algorithms.network import Flags, Floats
-from ecmr_controller.algorithms.paper import fit_time_model
+from ecmr_controller.algorithms.paper_estimates import fit_time_model
 from ecmr_controller.plans.model import SiteLesson
 from ecmr_controller.plans.situation import Situation
 
-GUESSED_SLOT_RATE = 20 * MIB
-# The latest steps that add up to this much work stand for a site's present speed.
+GUESSED_SLOPE = 1 / (20 * MIB)
+# The later half of a site's work so far, and at least this much, stands for its present speed.
 RECENT_S = 1.5
 # Files differ, so a learned rate stands until the present one is off by this factor.
 DRIFT = 1.3
+# One step's time per byte may be off by this factor through chance alone.
+CHANCE = 1.6
 
 Phase = Literal["map", "combine", "reduce"]
 
@@ -42,13 +44,19 @@ def site_seconds(profile: Profile, results: Sequence[StepResult]) -> float:
 
 def map_rates(situation: Situation) -> Rates:
     learned = _learned(situation, "map")
-    slope, known = learned.slope.copy(), learned.known.copy()
-    for site, name in enumerate(situation.names):
-        if present := _present_slope(situation, name, learned.startup[site]):
-            if not known[site] or not 1 / DRIFT < present / slope[site] < DRIFT:
-                slope[site] = present
-            known[site] = True
-    return _completed(situation, Rates(slope, learned.startup, known), 1 / GUESSED_SLOT_RATE)
+    sites = zip(situation.names, learned.startup, strict=True)
+    present, steps = np.array([_present_slope(situation, *site) for site in sites]).T
+    known = learned.known | (present > 0)
+    seen = Rates(np.where(present > 0, present, learned.slope), learned.startup, known)
+    expected = np.where(learned.known, learned.slope, _typical(situation, seen))
+    surprise = np.log(np.where(present > 0, present / expected, 1))
+    if situation.choices.replan:
+        # Moving too little can be mended later; moving too much means sending splits back.
+        doubt = np.log(CHANCE) / np.sqrt(np.maximum(steps, 1))
+        doubt *= [not profile.batch for profile in situation.profiles]
+        surprise -= np.clip(surprise, -doubt, doubt)
+    surprise[learned.known & (np.abs(surprise) < np.log(DRIFT))] = 0
+    return Rates(expected * np.exp(surprise), learned.startup, known)
 
 
 def combine_slopes(situation: Situation) -> Floats:
@@ -66,7 +74,7 @@ def reduce_rates(situation: Situation) -> Rates:
             if size > MIB and not situation.profiles[site].batch:
                 rates.slope[site] = sum(result.seconds for result in results) / size
                 rates.known[site] = True
-    return _completed(situation, rates, 1 / GUESSED_SLOT_RATE)
+    return _completed(situation, rates)
 
 
 def _learned(situation: Situation, phase: Phase) -> Rates:
@@ -80,22 +88,31 @@ def _learned(situation: Situation, phase: Phase) -> Rates:
     return rates
 
 
-def _present_slope(situation: Situation, name: str, startup: float) -> float | None:
+def _present_slope(situation: Situation, name: str, startup: float) -> tuple[float, int]:
+    """And the number of steps that show it. Zero if there are none."""
     profile = situation.world.profiles[name]
     steps = sorted(situation.steps_of(Map, site=name), key=lambda step: -step.finished_at)
-    recent: list[StepResult] = []
-    for result in (step.result for step in steps if step.status == "done" and step.result):
-        recent.append(result)
-        if site_seconds(profile, recent) >= RECENT_S:
-            break
+    latest = [step.result for step in steps if step.status == "done" and step.result]
+    spans = np.cumsum([site_seconds(profile, [result]) for result in latest])
+    enough_s = max(RECENT_S, site_seconds(profile, latest) / 2)
+    recent = latest[: 1 + int(np.searchsorted(spans, enough_s))]
     if not (size := sum(result.input_bytes for result in recent)):
-        return None
+        return 0, 0
     seconds = site_seconds(profile, recent)
-    return max(seconds - profile.batch * startup * len(recent), 0.1 * seconds) / size
+    return max(seconds - profile.batch * startup * len(recent), 0.1 * seconds) / size, len(recent)
 
 
-def _completed(situation: Situation, rates: Rates, guess: float) -> Rates:
-    """Sites without a rate of their own get the others' rate per slot."""
-    slots = np.array([profile.slots for profile in situation.profiles])
-    per_slot = np.median((rates.slope * slots)[rates.known]) if rates.known.any() else guess
-    return Rates(np.where(rates.known, rates.slope, per_slot / slots), rates.startup, rates.known)
+def _completed(situation: Situation, rates: Rates, guess: float = GUESSED_SLOPE) -> Rates:
+    slope = np.where(rates.known, rates.slope, _typical(situation, rates, guess))
+    return Rates(slope, rates.startup, rates.known)
+
+
+def _typical(situation: Situation, rates: Rates, guess: float = GUESSED_SLOPE) -> Floats:
+    """Each site's slope if its cores were as fast as the middle one of the known sites'."""
+    # Under a quota of less than a core, a site is that much slower.
+    cores = np.array(
+        [p.cores if p.cores < 1 and not p.batch else p.slots for p in situation.profiles]
+    )
+    per_core = np.median((rates.slope * cores)[rates.known]) if rates.known.any() else guess
+    slopes: Floats = per_core / cores
+    return slopes

@@ -163,7 +163,7 @@ def zstd_levels(
     rates = topology.physical_network(situation).alone[source]
     surveys = situation.results_of(plan.Survey, site=site)
     ratio = ratio or Partials.total([r.partials for r in surveys if r.partials]).compression_ratio
-    weight = EXCHANGE_CPU_WEIGHT / situation.profiles[source].slots
+    weight = EXCHANGE_CPU_WEIGHT / situation.profiles[source].cores
     return {name: topology.zstd_level(rates[names.index(name)], ratio, weight) for name in targets}
 
 

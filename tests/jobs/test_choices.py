@@ -1,5 +1,7 @@
 """The planner's choices, from reports that the test makes up, so that no clock plays a part."""
 
+import random
+
 import pytest
 
 from ecmr import plan
@@ -101,6 +103,12 @@ def test_nothing_moves_for_a_gain_within_the_noise():
         prepared(link_rate=1e8), lambda site, _: 1.02 if site == "a" else 1
     )
     assert sends == 0
+
+
+def test_equal_sites_do_not_trade_splits_whose_times_vary():
+    draw = random.Random(0)
+    _, sends = map_phase_seconds(prepared(link_rate=1e8), lambda *_: draw.uniform(0.6, 1.4))
+    assert sends <= FILES // 4
 
 
 def test_closed_pairs_are_avoided_unless_they_leave_no_way():
