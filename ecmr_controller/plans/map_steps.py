@@ -24,7 +24,7 @@ from ecmr_controller.plans.splits import batches, cut_splits, size_of
 REVISE_EVERY_S = 1.0
 # A revision must beat the present plan by this share of the time left. Rates are noisy and a move
 # costs CPU, while a real lag becomes a growing share of the time left.
-REVISION_GAIN = 0.2
+REVISION_GAIN = 0.12
 # A batch site with a new job shows its speed on a first wave, if it has this many waves.
 WAVES_WORTH_SAMPLING = 6
 # The sender of splits is the slow site, so its CPU is what the job waits for.
