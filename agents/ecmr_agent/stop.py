@@ -24,12 +24,13 @@ class Stop:
                 callback()
 
     def check(self) -> None:
-        self.pause(0)
+        if self.requested:
+            raise StoppedError("the work was stopped")
 
     def pause(self, seconds: float) -> None:
         """Waits, but raises `StoppedError` as soon as a stop is requested."""
-        if self._event.wait(seconds):
-            raise StoppedError("the work was stopped")
+        self._event.wait(seconds)
+        self.check()
 
     def checking(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         """The same blocks, until a stop is requested."""

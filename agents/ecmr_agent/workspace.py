@@ -12,6 +12,7 @@ from ecmr.model import Model
 from ecmr.program import Program
 from ecmr.results import StepResult
 from ecmr_agent.engines.base import SideFile
+from ecmr_agent.slots import Slots
 
 
 class OutputRecord(Model):
@@ -65,6 +66,7 @@ class Workspace:
         self.folder = folder
         self._lock = threading.Lock()
         self._record: JobRecord | None = None
+        self._links: dict[str, Slots] = {}
 
     @property
     def is_prepared(self) -> bool:
@@ -92,6 +94,10 @@ class Workspace:
             before = self.inherited_rules()
             if (after := before & rules) != before:
                 write_private(self.folder / "rules.json", after.model_dump_json().encode())
+
+    def link_to(self, site: str) -> Slots:
+        """For the job's shipments that take turns."""
+        return self._links.setdefault(site, Slots(1))
 
     def has_outcome(self, step: str) -> bool:
         return (self.folder / f"{step}.outcome").exists()

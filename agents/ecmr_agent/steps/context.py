@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -146,8 +147,13 @@ class StepContext:
         cargoes: Mapping[str, Cargo],
         zstd_levels: Mapping[str, int | None],
         channel: str | None = None,
+        *,
+        in_turn: bool = False,
     ) -> None:
-        """Sends to all targets at once. This is the only way that job data leaves for a peer."""
+        """Sends to all targets at once. This is the only way that job data leaves for a peer.
+
+        A shipment `in_turn` starts once the last piece of the one before it is under way.
+        """
         record = self.workspace.record
         # The site's own files hold nothing that other sites have sent during this job.
         is_own = level == "raw" and not self.scan.reads
@@ -158,8 +164,15 @@ class StepContext:
 
         def send(target: str) -> None:
             zstd_level = zstd_levels.get(target)
-            pieces = pack(onward, cargoes[target], zstd_level)
-            self.shipments.append(self._send(target, pieces, channel, zstd_level is not None))
+            with ExitStack() as turn:
+                if in_turn:
+                    turn.enter_context(self.workspace.link_to(target).hold(self.stop))
+
+                def pieces() -> Iterator[bytes]:
+                    yield from pack(onward, cargoes[target], zstd_level)
+                    turn.close()
+
+                self.shipments.append(self._send(target, pieces(), channel, zstd_level is not None))
 
         self.in_parallel(send, cargoes, threads=max(len(cargoes), 1))
 

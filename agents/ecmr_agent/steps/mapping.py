@@ -21,8 +21,9 @@ from ecmr_agent.steps.spools import Spools
 
 def send_splits(context: StepContext, action: SendSplits) -> StepResult:
     _check_inputs(context, action.splits)
-    cargo = split_cargo(context, action)
-    context.ship("raw", {action.target: cargo}, {action.target: action.zstd_level})
+    cargoes = {action.target: split_cargo(context, action)}
+    # Side by side, two batches would both arrive late, while the target could map the first.
+    context.ship("raw", cargoes, {action.target: action.zstd_level}, in_turn=not action.held)
     _check_inputs(context, action.splits)
     return StepResult()
 

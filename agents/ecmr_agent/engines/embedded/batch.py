@@ -19,10 +19,10 @@ from ecmr_agent.engines.embedded.attempt import Attempt
 from ecmr_agent.engines.embedded.environment import inherited_variables
 from ecmr_agent.engines.embedded.processes import AttemptError, process_group
 from ecmr_agent.engines.embedded.reporter import Reporter
-from ecmr_agent.engines.embedded.slots import Slots
 from ecmr_agent.engines.embedded.sorting import Sorter
 from ecmr_agent.engines.embedded.tasks import Progress
 from ecmr_agent.engines.variables import TaskName, task_variables
+from ecmr_agent.slots import Slots
 from ecmr_agent.stop import Stop
 
 

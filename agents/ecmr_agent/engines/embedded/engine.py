@@ -25,9 +25,9 @@ from ecmr_agent.engines.embedded.runs import (
     total_bytes,
 )
 from ecmr_agent.engines.embedded.side_files import SideFiles
-from ecmr_agent.engines.embedded.slots import Slots
 from ecmr_agent.engines.embedded.tasks import Tasks
 from ecmr_agent.engines.variables import TaskName
+from ecmr_agent.slots import Slots
 
 # A range of keys that is smaller than this does not repay a combiner of its own.
 MIN_RANGE_BYTES = MIB

@@ -11,17 +11,19 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Self
 
-from ecmr.model import KIB
+from ecmr.model import KIB, MIB
 from ecmr_agent.engines.embedded.processes import AttemptError
+from ecmr_agent.machine import usable_cores
 from ecmr_agent.stop import Stop
 
 # What Hadoop's buffer and pipe hold: it notices no program that leaves less than this unread.
 UNREAD_LIMIT = 192 * KIB
 # How long a silent background process may keep the output open after the program has ended.
 LINGER_S = 1.0
-_PIPE_BYTES = 256 * KIB
+# Large pipes need fewer turns of the loop, but Linux allows each user only 64 MiB of them.
+_PIPE_BYTES = MIB if usable_cores() <= 8 else 256 * KIB
 _TICK_MS = 100
-_LONGEST_NAP_MS = 16
+_LONGEST_NAP_MS = 32
 
 Sink = Callable[[bytes], object]
 
@@ -117,7 +119,7 @@ class Pipes:
         poller = select.poll()
         poller.register(self._output, 0)  # The program's end still wakes us at once.
         poller.poll(last_ms)
-        return min(last_ms + (moved < self._capacity // 4), _LONGEST_NAP_MS)
+        return min(2 * last_ms + 1, _LONGEST_NAP_MS) if moved < self._capacity // 4 else last_ms
 
     def _unread_bytes(self) -> int:
         count = array.array("i", [0])

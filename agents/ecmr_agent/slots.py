@@ -1,4 +1,4 @@
-"""Shares the engine's slots among all the steps that run at once."""
+"""Shares something scarce, such as an engine's slots, among the steps that run at once."""
 
 import threading
 from collections import deque
