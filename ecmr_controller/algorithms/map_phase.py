@@ -25,6 +25,9 @@ class MapProblem:
 
     A site that `overlaps` maps each split as it arrives. Any other maps its own splits at once,
     and the received ones in one more job after the last has arrived.
+
+    `closing_slope` and `closing_busy` are the parts of `slope` and `busy` that cannot start before
+    the site's last split is mapped.
     """
 
     splits: Sequence[Floats]
@@ -37,6 +40,8 @@ class MapProblem:
     shared_cost: float = 0.0
     budget: Budget = field(default_factory=Budget)
     noise: float = 0.03
+    closing_slope: Floats | float = 0
+    closing_busy: Floats | float = 0
 
     @property
     def site_count(self) -> int:
@@ -173,9 +178,9 @@ class Forecast:
             ahead -= ahead[firsts][receives.cumsum()[targets] - 1]
             # A site that starts this late never has to pause for a split.
             steady, first = np.zeros((2, problem.site_count))
-            steady[receives] = np.maximum.reduceat(
-                arrivals - problem.slope[targets] * ahead, firsts
-            )
+            mapping = (problem.slope - problem.closing_slope)[targets]
+            steady[receives] = np.maximum.reduceat(arrivals - mapping * ahead, firsts)
+            steady += problem.closing_busy + problem.closing_slope * self.placed.diagonal()
             first[receives] = arrivals[firsts]
             started = np.where(working, own, np.maximum(own, first) + problem.startup)
             batch = np.maximum(own, last) + problem.startup

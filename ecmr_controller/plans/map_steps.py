@@ -100,6 +100,7 @@ def _is_better(
             moved[pair] += size_of(action.splits)
     mapped = problem.input_bytes - moved.sum(axis=1) + moved.sum(axis=0)
     arrived = transfer_seconds(moved / problem.compression_ratio, problem.network).max(axis=0)
+    arrived += problem.closing_busy + problem.closing_slope * mapped
     present_s = np.maximum(problem.busy + problem.slope * mapped, arrived).max()
     return bool(plan.map_phase_s < present_s * (1 - REVISION_GAIN) - placement.NOISE_S)
 

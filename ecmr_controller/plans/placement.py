@@ -18,7 +18,8 @@ from ecmr_controller.plans.rates import combine_slopes, map_rates
 from ecmr_controller.plans.situation import Situation
 from ecmr_controller.plans.splits import size_of
 
-NOISE_SHARE, NOISE_S = 0.03, 0.3
+# A smaller gain goes to the CPU that moving costs, or to chance.
+NOISE_SHARE, NOISE_S = 0.1, 0.3
 # Of the keys in a moved split's output, the share that was at one site and is now at two.
 NEWLY_SHARED = 0.5
 # A pair counts as slower than was thought if it does this badly for this long.
@@ -69,11 +70,14 @@ def map_problem(
     else:
         network = _as_observed(situation, topology.balancing_network(situation))
     left = topology.budget_left(situation)
+    mapping_s, placed = _work_handed_out(situation, rates.slope, now)
     problem = MapProblem(
         splits=[np.array([split.length for split in own], float) for own in movable],
         slope=rates.slope + combining,
         startup=rates.startup,
-        busy=_busy_seconds(situation, rates.slope, combining, now),
+        busy=mapping_s + combining * placed,
+        closing_slope=combining,
+        closing_busy=combining * placed,
         overlaps=np.array([not profile.batch for profile in situation.profiles]),
         network=network,
         compression_ratio=input_compression(situation) if situation.choices.compress else 1,
@@ -138,10 +142,10 @@ def _partial_ratio(situation: Situation) -> float:
     return min(written, lesson.partial_ratio) if combines else written
 
 
-def _busy_seconds(situation: Situation, mapping: Floats, combining: Floats, now: float) -> Floats:
-    """Work that can no longer move: splits that were handed out or sent, and their combining."""
+def _work_handed_out(situation: Situation, mapping: Floats, now: float) -> tuple[Floats, Floats]:
+    """Of the splits that can no longer move: the seconds of mapping left, and all their bytes."""
     job, index = situation.job, {name: site for site, name in enumerate(situation.names)}
-    busy, running, oldest = np.zeros((3, len(index)))
+    busy, placed, running, oldest = np.zeros((4, len(index)))
     for step in situation.steps_of(Map):
         site = index[str(step.site)]
         if step.status == "waiting":
@@ -150,12 +154,12 @@ def _busy_seconds(situation: Situation, mapping: Floats, combining: Floats, now:
             busy[site] += size * mapping[site]
         else:
             size = size_of(splits_of(job, step))
-        busy[site] += size * combining[site]
+        placed[site] += size
         if step.status == "issued":
             running[site] += size * mapping[site]
             oldest[site] = max(oldest[site], now - step.issued_at)
     # Steps are issued ahead of their turn, so at most half of them is taken as done.
-    return busy + np.maximum(running - oldest, running / 2)
+    return busy + np.maximum(running - oldest, running / 2), placed
 
 
 def _as_observed(situation: Situation, network: Network) -> Network:

@@ -243,11 +243,11 @@ class _Planner:
 
     def finding(self, shared_share: float, *, whole: bool) -> tuple[KeyFinding, Floats, float]:
         keys = np.array([entry.keys for entry in self.partials], float)
-        slots = np.array([profile.slots for profile in self.situation.profiles])
+        cores = np.array([min(profile.slots, profile.cores) for profile in self.situation.profiles])
         ratio, network = self.problem.compression_ratio, self.problem.network
         if whole:
             bits, sent = 64, np.array([entry.key_bytes for entry in self.partials]) / ratio
-            per_byte = SECONDS_PER_KEY * keys.sum() / max(sent.sum(), 1) / slots
+            per_byte = SECONDS_PER_KEY * keys.sum() / max(sent.sum(), 1) / cores
             among = np.flatnonzero(self.holders)
             coordinator = select_coordinator(
                 sent[among], per_byte[among], np.zeros(len(among)), restricted(network, among)
@@ -257,14 +257,14 @@ class _Planner:
             bits = fingerprint_bits(keys[self.holders], 8 * self.sizes.sum() / ratio / keys.sum())
             bits_per_key = np.maximum(bits - np.log2(np.maximum(keys, 1)), 0) + 1.5
             sent, reply_share = keys * bits_per_key / 8, 0.15
-            per_byte = SECONDS_PER_KEY * keys.sum() / sent.sum() / slots
+            per_byte = SECONDS_PER_KEY * keys.sum() / sent.sum() / cores
             problem = ReduceProblem(network, per_byte, 0 * per_byte, 0 * per_byte)
             shares = hash_shares(sent, problem, self.holders).shares
         announced = np.outer(sent, shares) * (1 - np.eye(len(keys)))
         announced += MESSAGE_BYTES * (announced > 0)
         replied = announced.T * reply_share
         seconds = KEY_FINDING_S + SECONDS_PER_KEY * float(
-            ((keys + shares * keys.sum()) / slots).max()
+            ((keys + shares * keys.sum()) / cores).max()
         )
         seconds += sum(transfer_seconds(volumes, network).max() for volumes in (announced, replied))
         finding = KeyFinding(

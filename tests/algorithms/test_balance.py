@@ -68,6 +68,13 @@ def test_a_few_uneven_splits_are_placed_nearly_as_well_as_by_exhaustive_search(s
     assert max(map_phase(problem, balance(problem).moves)) <= best * 1.05
 
 
+def test_a_split_that_arrives_late_holds_up_all_of_its_target_s_combining():
+    problem = map_problem([[10] * 4, [10]], [1, 1], network_of([0.5] * 2, [0.5] * 2))
+    assert balance(problem).map_phase_s == pytest.approx(30)
+    assert balance(replace(problem, closing_slope=0.5)).map_phase_s == pytest.approx(35)
+    assert balance(replace(problem, closing_slope=1)).moves == []
+
+
 def test_a_gain_within_the_noise_moves_nothing():
     problem = map_problem([[10] * 104, [10] * 100], [1, 1], FAST)
     assert moved(balance(replace(problem, noise=0.01))) == {(0, 1): 20}
