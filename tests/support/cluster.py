@@ -85,6 +85,8 @@ class Cluster:
     def __init__(self, home, **settings):
         self.home = home
         self.processes = {}
+        self.launchers = {}
+        """By name: what to put before a process's command."""
         self.settings = {"controller": {"listen": free_address(), **settings}}
         self.admin_file = home / "controller" / "admin.yaml"
         self.client = None
@@ -119,10 +121,11 @@ class Cluster:
     def spawn(self, name, *options):
         config = self.home / f"{name}.yaml"
         config.write_text(json.dumps({"state": str(self.state(name)), **self.settings[name]}))
-        command = "controller" if name == "controller" else "agent"
+        kind = "controller" if name == "controller" else "agent"
+        command = [*self.launchers.get(name, []), *ECMR, kind]
         with (self.home / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
-                [*ECMR, command, "--config", config, "--until-stdin-closes", *options],
+                [*command, "--config", config, "--until-stdin-closes", *options],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -1,6 +1,6 @@
 """Routers turn records' tags into destinations. A key's records all get the same one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ecmr.plan import ByHash, ByPartition, ByReplies, KeyFinding
 from ecmr_agent.keys.messages import Owners
 from ecmr_agent.keys.tags import Tags, fingerprints_of
+from ecmr_agent.records.staged import RecordBlock
 
 _FILTER_SIZE = 1 << 21
 
@@ -30,6 +31,18 @@ class Router(Protocol):
 
     def route(self, tags: Tags) -> Indices:
         """For each record, a place in `destinations`."""
+
+
+def divide(router: Router, block: RecordBlock, tags: Tags) -> Iterator[tuple[int, memoryview]]:
+    """Each destination that gets any of the records, and those records in their order."""
+    places, count = router.route(tags), len(router.destinations)
+    # Sixteen bits or fewer get numpy's radix sort.
+    order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
+    grouped = memoryview(block.take(order))
+    sizes = np.bincount(places, block.sizes, count).astype(np.int64)
+    ends = np.cumsum(sizes)
+    for place in np.flatnonzero(sizes).tolist():
+        yield place, grouped[ends[place] - sizes[place] : ends[place]]
 
 
 class _Lanes:

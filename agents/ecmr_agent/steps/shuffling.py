@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
-
 from ecmr.plan import ByHash, ByPartition, Exchange, Land, Route, Routing, Survey
 from ecmr.results import Partials, Routed, StepResult
 from ecmr.streaming.settings import StreamingSettings
@@ -15,6 +13,7 @@ from ecmr_agent.keys.routers import (
     PartitionRouter,
     ReplyRouter,
     Router,
+    divide,
 )
 from ecmr_agent.keys.tags import survey, with_tags
 from ecmr_agent.shipping.stream import Item
@@ -105,18 +104,12 @@ def _scatter(
 ) -> list[tuple[int, str]]:
     """Cuts one run into a run for each destination, keeping its order."""
     assert run.tags
-    work, count = context.work(context.shuffle.spec), len(router.destinations)
+    work = context.work(context.shuffle.spec)
     spools = Spools(context, work, str(index))
-    for block, tags in with_tags(context.site.engine.read_run(work, context.whole(run)), run.tags):
-        context.stop.check()
-        places = router.route(tags)
-        # Sixteen bits or fewer get numpy's radix sort.
-        order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
-        grouped = memoryview(block.take(order))
-        sizes = np.bincount(places, block.sizes, count).astype(np.int64)
-        ends = np.cumsum(sizes)
-        for place in np.flatnonzero(sizes).tolist():
-            spools.append(place, grouped[ends[place] - sizes[place] : ends[place]])
+    blocks = context.site.engine.read_run(work, context.whole(run))
+    for block, tags in with_tags(blocks, run.tags):
+        for place, records in divide(router, block, tags):
+            spools.append(place, records)
     return list(spools.finish())
 
 

@@ -1,0 +1,85 @@
+"""How much of a shaped link a delivery fills, also over a long round trip.
+
+python -m benchmarks.link_fill
+
+Needs root, and Debian's vdeplug and vde-wirefilter for the delay. The two sites are in network
+namespaces of their own.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks.strategies_table import table
+from tests.support.cluster import Cluster, wait_until
+
+NEAR, FAR = "10.0.0.1", "10.0.0.2"
+CASES = [(2e6, 0), (12.5e6, 0), (12.5e6, 100)]
+"""Bytes a second, and the round trip in milliseconds."""
+TRANSFER_S = 20
+
+
+def _shell(script: str, *launcher: str) -> None:
+    subprocess.run([*launcher, "sh", "-ec", script], check=True)
+
+
+@contextmanager
+def far_end(rate: float, round_trip_ms: int) -> Iterator[list[str]]:
+    """Yields what runs a command there."""
+    with ExitStack() as stack:
+
+        def start(*command: str) -> subprocess.Popen[bytes]:
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        far = start("unshare", "--net", "cat").pid
+        wait_until(lambda: os.readlink(f"/proc/{far}/ns/net") != os.readlink("/proc/self/ns/net"))
+        start("wirefilter", "-v", "tap://near:tap://far", "-d", str(round_trip_ms / 2))
+        wait_until(lambda: "far:" in Path("/proc/self/net/dev").read_text())
+        _shell(
+            f"ip link set far netns {far}; ip address add {NEAR}/24 dev near; ip link set near up;"
+            f"tc qdisc add dev near root tbf rate {rate:.0f}bps burst 64kb latency 100ms"
+        )
+        launcher = ["nsenter", f"--net=/proc/{far}/ns/net"]
+        _shell(f"ip address add {FAR}/24 dev far; ip link set far up", *launcher)
+        yield launcher
+
+
+def delivered_rate(rate: float, round_trip_ms: int) -> float:
+    """Payload only, from the step's start to its end."""
+    with (
+        far_end(rate, round_trip_ms) as launcher,
+        tempfile.TemporaryDirectory() as home,
+        Cluster(Path(home), listen=f"{NEAR}:8443") as cluster,
+    ):
+        cluster.launchers["far"] = launcher
+        cluster.add_sites("near", listen=f"{NEAR}:8444").add_sites("far", listen=f"{FAR}:8444")
+        line = b64encode(random.Random(0).randbytes(750)) + b"\n"
+        inputs = cluster.put({"near": {"lines": line * int(rate * TRANSFER_S / len(line))}})
+        output = {"site": "far", "path": "out"}
+        report = cluster.run(input=inputs, reducers=0, output=output, compress=False).report
+        if report.failure:
+            raise SystemExit(report.failure.headline)
+        (sending,) = (e for e in report.timeline if (e.site, e.activity) == ("near", "delivery"))
+        return report.wan_bytes.total / (sending.end_s - sending.start_s)
+
+
+def main() -> None:
+    if sys.argv[1:] != ["--inside"]:
+        again = [sys.executable, "-m", "benchmarks.link_fill", "--inside"]
+        os.execvp("unshare", ["unshare", "--net", *again])
+    _shell("ip link set lo up")
+    rows = [[rate / 1e6, ms, f"{delivered_rate(rate, ms) / rate:.0%}"] for rate, ms in CASES]
+    print(table(["Link, MB/s", "Round trip, ms", "Filled with payload"], rows))
+
+
+if __name__ == "__main__":
+    main()
