@@ -5,12 +5,14 @@ x-host: &host
   image: ${TESTBED_IMAGE:-ecmr-testbed}
   networks: [wan]
   stop_grace_period: 1s
+  # Hadoop looks up the name of 0.0.0.0 for each port it opens, and would wait 10 s for DNS.
+  extra_hosts: ["anywhere:0.0.0.0"]
 
 x-site: &site
   <<: *host
   command: start-site
   cap_add: [NET_ADMIN]
-  volumes: ["joining:/joining:ro"]
+  volumes: ["joining:/joining:ro", "${TESTBED_TOOLS:-tools}:/opt/tools"]
 
 services:
   postgres:
@@ -85,3 +87,4 @@ networks:
 volumes:
   joining:
   database-socket:
+  tools:

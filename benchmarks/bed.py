@@ -23,10 +23,11 @@ CPUS = np.round(CORES / CORES.sum() * 0.9 * (os.cpu_count() or 1), 2)
 # What TCP carries of a shaped rate, after headers.
 GOODPUT = 0.96
 
-_DIGEST_PARTS = """
-import glob, sys, xxhash
-lines = (line[:-1] for part in glob.glob(sys.argv[1] + "/part-*") for line in open(part, "rb"))
-print(sum(map(xxhash.xxh3_64_intdigest, lines)))
+PYTHON = "/opt/ecmr/bin/python"
+"""At a site, the one that has ECMR's dependencies."""
+_DIGEST_STDIN = """
+import sys, xxhash
+print(sum(xxhash.xxh3_64_intdigest(line[:-1]) for line in sys.stdin.buffer))
 """
 
 
@@ -58,20 +59,33 @@ class Bed:
         return self.client.submit(job.to_spec(folder, self.client.upload)).id
 
     def run(self, folder: Path, fields: Mapping[str, Any]) -> Timed:
-        before = self._sent()
+        before = self.sent()
         status = self.client.wait(self.submit(folder, fields))
         if status.failure:
             raise SystemExit(f"{status.failure.headline}\n{status.failure.stderr}")
-        return Timed(self.client.report(status.id), status.outputs, self._sent() - before)
+        return Timed(self.client.report(status.id), status.outputs, self.sent() - before)
 
     def take_digest(self, dataset: str) -> int:
-        """Computed at the embedded sites, as fetching would cross the slow links. Removes it."""
-        command = ("/opt/ecmr/bin/python", "-c", _DIGEST_PARTS, f"/data/{dataset}")
-        total = sum(int(self.cluster.execute(site, *command)) for site in self.cluster.sites)
+        """Computed at the sites, as fetching would cross the slow links. Removes the dataset."""
+        total = sum(
+            self.digest_at(site, dataset, hdfs=settings.engine == "hadoop")
+            for site, settings in self.cluster.sites.items()
+        )
         self.client.remove(dataset)
         return total
 
-    def _sent(self) -> int:
+    def digest_at(self, site: str, folder: str, *, hdfs: bool) -> int:
+        """Of the part files in a folder under /data. A site may have none."""
+        parts = f"/data/{folder}/part-*"
+        read = f"hdfs dfs -cat '{parts}'" if hdfs else f"cat {parts}"
+        return int(self.shell(site, f"{{ {read} || true; }} | {PYTHON} -c '{_DIGEST_STDIN}'"))
+
+    def shell(self, site: str, script: str, stdin: bytes = b"") -> bytes:
+        """As root, and as Hadoop's superuser."""
+        bash = ("env", "HADOOP_USER_NAME=hadoop", "bash", "-euo", "pipefail", "-c")
+        return self.cluster.execute(site, *bash, script, stdin=stdin)
+
+    def sent(self) -> int:
         return sum(self.cluster.traffic(site).sent for site in self.cluster.sites)
 
 
@@ -81,14 +95,22 @@ def new_output() -> str:
 
 @contextmanager
 def table_4(
-    engine: str = "embedded", *, capped: bool = True, probed: bool = False
+    engine: str = "embedded",
+    *,
+    capped: bool = True,
+    probed: bool = False,
+    rate: float = 1,
+    tools: Path | None = None,
 ) -> Iterator[Bed]:
-    """Unless `probed`, the sites state their link rates, which saves the probes' minutes."""
+    """The links have `rate` times the table's rates.
+
+    Unless `probed`, the sites state them, which saves the probes' minutes.
+    """
     sites = {}
-    for site, up, down, cpus in zip(SITES, UP, DOWN, CPUS, strict=True):
+    for site, up, down, cpus in zip(SITES, UP * rate, DOWN * rate, CPUS, strict=True):
         stated = {"up": up * GOODPUT, "down": down * GOODPUT, "probes": {"enabled": False}}
         sites[site] = SiteSettings(
             engine=engine, up=up, down=down, cpus=cpus * capped, agent={} if probed else stated
         )
-    with start(sites) as cluster:
+    with start(sites, tools) as cluster:
         yield Bed(cluster)

@@ -14,6 +14,7 @@ _STRATEGIES = ["paper", "paper-wb", "hierarchical", "geo-hadoop", "centralized"]
 COMPRESSED = [f"{name} + zstd" for name in _STRATEGIES]
 BASELINES = _STRATEGIES + COMPRESSED
 QUICK = ["paper", "paper-wb", "paper + zstd", "hierarchical + zstd"]
+OUR_COLOUR, OTHERS_COLOUR = "#1f6feb", "#9aa4b2"
 
 
 def contender(name: str) -> dict[str, object]:
@@ -85,7 +86,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 def chart(rows: Sequence[Row], path: Path) -> None:
     names = _contenders(rows)
-    colours = ["#1f6feb" if name in (AUTO, UNBALANCED) else "#9aa4b2" for name in names]
+    colours = [OUR_COLOUR if name in (AUTO, UNBALANCED) else OTHERS_COLOUR for name in names]
     figure = Figure(figsize=(1.6 + 2.1 * len(rows), 1.4 + 0.42 * len(names)), layout="constrained")
     times, volumes = figure.subplots(2, len(rows), sharey=True, squeeze=False)
     for row, time_axes, volume_axes in zip(rows, times, volumes, strict=True):

@@ -85,10 +85,11 @@ class Cluster:
     config_file: Path
     """For `ECMR_CONFIG`."""
 
-    def __init__(self, sites: Mapping[str, SiteSettings]) -> None:
+    def __init__(self, sites: Mapping[str, SiteSettings], tools: Path | None) -> None:
         self.sites = dict(sites)
         self._project = f"ecmr{uuid.uuid4().hex[:8]}"
         self._environment = {**os.environ, "TESTBED_IMAGE": build_image()}
+        self._environment["TESTBED_TOOLS"] = str(tools.absolute()) if tools else ""
         for site, settings in sites.items():
             self._environment |= settings.variables(site)
         self._containers: dict[str, str] = {}
@@ -163,9 +164,14 @@ class Cluster:
 
 
 @contextmanager
-def start(sites: Mapping[str, SiteSettings] | None = None) -> Iterator[Cluster]:
-    """Runs the named sites, by default all of `SITES` on Hadoop, until the block ends."""
-    cluster = Cluster(sites or dict.fromkeys(SITES, SiteSettings()))
+def start(
+    sites: Mapping[str, SiteSettings] | None = None, tools: Path | None = None
+) -> Iterator[Cluster]:
+    """Runs the named sites, by default all of `SITES` on Hadoop, until the block ends.
+
+    Every site sees the folder `tools` as /opt/tools.
+    """
+    cluster = Cluster(sites or dict.fromkeys(SITES, SiteSettings()), tools)
     with ExitStack() as stack:
         try:
             cluster._start(stack)

@@ -1,0 +1,52 @@
+"""The contenders, in the groups that share daemons."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks import bed
+from benchmarks.peers import hadoop, spark
+from benchmarks.peers.workload import Run, Runner, Workload, at_once
+from benchmarks.strategies_table import AUTO, UNBALANCED, contender
+
+
+@dataclass(frozen=True)
+class Group:
+    engine: str
+    """Of the testbed that it needs."""
+    names: tuple[str, ...]
+    start: Callable[[bed.Bed, Sequence[Workload]], AbstractContextManager[Sequence[Runner]]]
+    """Gives a runner for each name."""
+    is_ecmr: bool = False
+
+
+def _run_ecmr(testbed: bed.Bed, strategy: str, workload: Workload) -> Run:
+    fields = {"input": workload.name, "output": bed.new_output()}
+    timed = testbed.run(workload.folder, workload.job | contender(strategy) | fields)
+    digest = testbed.take_digest(timed.outputs[0])
+    report = timed.report.model_dump(mode="json")
+    return Run(timed.report.makespan_s, timed.interface_bytes, digest, {"report": report})
+
+
+@contextmanager
+def _ecmr(testbed: bed.Bed, _: Sequence[Workload]) -> Iterator[Sequence[Runner]]:
+    yield [partial(_run_ecmr, testbed, strategy) for strategy in (UNBALANCED, AUTO)]
+
+
+def silence_agents(testbed: bed.Bed) -> None:
+    """So that their CPU time and their calls to the controller do not count against a peer."""
+    at_once(lambda site: testbed.shell(site, "kill -STOP $(cat /run/agent.pid)"))
+
+
+# ECMR comes first on each testbed, as its agents are silenced for the peers.
+GROUPS = [
+    Group("embedded", ("embedded-unbalanced", "embedded-auto"), _ecmr, is_ecmr=True),
+    Group("embedded", ("spark",), spark.standalone),
+    Group("embedded", ("stretched",), hadoop.stretched),
+    Group("hadoop", ("hadoop-unbalanced", "hadoop-auto"), _ecmr, is_ecmr=True),
+    Group("hadoop", ("distcp",), hadoop.distcp),
+]
+NAMES = [name for group in GROUPS for name in group.names]
+TEACHERS = {"embedded-auto": "embedded-unbalanced", "hadoop-auto": "hadoop-unbalanced"}
+"""`auto` plans with the rates that this run, on the same testbed, has taught the controller."""
