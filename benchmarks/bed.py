@@ -78,7 +78,10 @@ class Bed:
         """Of the part files in a folder under /data. A site may have none."""
         parts = f"/data/{folder}/part-*"
         read = f"hdfs dfs -cat '{parts}'" if hdfs else f"cat {parts}"
-        return int(self.shell(site, f"{{ {read} || true; }} | {PYTHON} -c '{_DIGEST_STDIN}'"))
+        return self.digest_of(site, f"{{ {read} || true; }}")
+
+    def digest_of(self, site: str, command: str) -> int:
+        return int(self.shell(site, f"{command} | {PYTHON} -c '{_DIGEST_STDIN}'"))
 
     def shell(self, site: str, script: str, stdin: bytes = b"") -> bytes:
         """As root, and as Hadoop's superuser."""
@@ -101,6 +104,7 @@ def table_4(
     probed: bool = False,
     rate: float = 1,
     tools: Path | None = None,
+    agent: Mapping[str, object] | None = None,
 ) -> Iterator[Bed]:
     """The links have `rate` times the table's rates.
 
@@ -109,8 +113,7 @@ def table_4(
     sites = {}
     for site, up, down, cpus in zip(SITES, UP * rate, DOWN * rate, CPUS, strict=True):
         stated = {"up": up * GOODPUT, "down": down * GOODPUT, "probes": {"enabled": False}}
-        sites[site] = SiteSettings(
-            engine=engine, up=up, down=down, cpus=cpus * capped, agent={} if probed else stated
-        )
+        settings = {**({} if probed else stated), **(agent or {})}
+        sites[site] = SiteSettings(engine, up=up, down=down, cpus=cpus * capped, agent=settings)
     with start(sites, tools) as cluster:
         yield Bed(cluster)

@@ -8,6 +8,8 @@ namespaces of their own.
 
 import os
 import random
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -35,15 +37,16 @@ def far_end(rate: float, round_trip_ms: int) -> Iterator[list[str]]:
     with ExitStack() as stack:
 
         def start(*command: str) -> subprocess.Popen[bytes]:
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0)
             stack.enter_context(process)
-            stack.callback(process.kill)
+            stack.callback(os.killpg, process.pid, signal.SIGKILL)
             return process
 
         far = start("unshare", "--net", "cat").pid
         wait_until(lambda: os.readlink(f"/proc/{far}/ns/net") != os.readlink("/proc/self/ns/net"))
-        start("wirefilter", "-v", "tap://near:tap://far", "-d", str(round_trip_ms / 2))
-        wait_until(lambda: "far:" in Path("/proc/self/net/dev").read_text())
+        cable = f"vde_plug tap://near = wirefilter -d {round_trip_ms / 2} = vde_plug tap://far"
+        start("dpipe", *cable.split())
+        wait_until(lambda: {"near", "far"} <= {name for _, name in socket.if_nameindex()})
         _shell(
             f"ip link set far netns {far}; ip address add {NEAR}/24 dev near; ip link set near up;"
             f"tc qdisc add dev near root tbf rate {rate:.0f}bps burst 64kb latency 100ms"

@@ -6,16 +6,18 @@ Each finished row is kept as JSON and skipped the next time.
 """
 
 import argparse
+import io
 import json
-import resource
-from collections.abc import Sequence
+import os
+import tarfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import bed, strategies_table
-from benchmarks.inputs import DEFAULT_CACHE, Inputs, Options, prepare, single_machine
+from benchmarks.inputs import DEFAULT_CACHE, Inputs, Options, prepare
 from benchmarks.strategies_table import AUTO, BASELINES, UNBALANCED, contender
 from ecmr.api import Report
 from ecmr.jobfile import load_job
@@ -41,8 +43,10 @@ DUELS = 3
 def spread(workload: str, inputs: Inputs, scale: float) -> dict[str, list[Path]]:
     files = {site: sorted((root / "in").iterdir()) for site, root in inputs.sites.items()}
     if workload in ("wordcount", "inverted-index"):
-        cuts = np.rint(np.cumsum([0, *TEXT_SHARES]) / TEXT_SHARES.sum() * len(inputs.files))
-        bounds = zip(files, map(int, cuts), map(int, cuts[1:]), strict=False)
+        ends = np.cumsum([0, *(file.stat().st_size for file in inputs.files)])
+        wanted = np.cumsum([0, *TEXT_SHARES]) / TEXT_SHARES.sum() * ends[-1]
+        cuts = np.abs(ends - wanted[:, None]).argmin(axis=1).tolist()
+        bounds = zip(files, cuts, cuts[1:], strict=False)
         files = {site: inputs.files[start:stop] for site, start, stop in bounds}
     return {site: own[: max(round(len(own) * scale), 1)] for site, own in files.items()}
 
@@ -51,10 +55,10 @@ def measure(testbed: bed.Bed, workload: str, scale: float, quick: bool) -> dict[
     inputs = prepare(workload, options=Options(file_bytes=4 * MIB if scale == 1 else MIB))
     files = spread(workload, inputs, scale)
     testbed.put(workload, files)
-    before = _children_cpu_s()
-    expected = bed.digest(single_machine(inputs.job, [f for own in files.values() for f in own]))
-    cpu_s = _children_cpu_s() - before
     job = load_job(inputs.job / "job.yaml").model_dump(exclude_unset=True) | {"input": workload}
+    every_file = [file for own in files.values() for file in own]
+    expected, cpu_s = on_one_machine(testbed, inputs.job.name, job, every_file)
+    os.sync()  # Or the first run would pay for writing the inputs.
     runs: dict[str, list[dict[str, Any]]] = {}
 
     def run(name: str) -> Report:
@@ -82,6 +86,26 @@ def measure(testbed: bed.Bed, workload: str, scale: float, quick: bool) -> dict[
     }
 
 
+def on_one_machine(
+    testbed: bed.Bed, example: str, job: Mapping[str, str], files: Sequence[Path]
+) -> tuple[int, float]:
+    """The digest and the CPU seconds of a mapper for each file, one sort and one reducer.
+
+    They run in the controller's container, which has the sites' programs and no cap.
+    """
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for number, file in enumerate(files):
+            tar.add(file, f"in/{number}")
+    script = f"""
+        tar -x -C /tmp; cd /hadoop-jobs/{example}; export LC_ALL=C TIMEFORMAT='%U %S'
+        mapped() {{ for file in /tmp/in/*; do {job["mapper"]} <$file; done; }}
+        {{ time mapped | sort -S 2G --parallel 1 | {job["reducer"]} >/tmp/out; }} 2>&1
+    """
+    seconds = testbed.shell("controller", script, archive.getvalue()).split()
+    return testbed.digest_of("controller", "cat /tmp/out"), sum(map(float, seconds))
+
+
 def floor_seconds(files: Sequence[Sequence[Path]], cpu_s: float, unbalanced: Report) -> float:
     """One machine's CPU seconds, spread as well as caps and links allow; or the busiest link's."""
     sizes = [np.array([file.stat().st_size for file in own], float) for own in files]
@@ -101,11 +125,6 @@ def floor_seconds(files: Sequence[Sequence[Path]], cpu_s: float, unbalanced: Rep
     sent *= unbalanced.wan_bytes.exchange / max(unbalanced.wan_bytes.total, 1)
     busiest = max((sent.sum(axis=1) / rates[0]).max(), (sent.sum(axis=0) / rates[1]).max())
     return max(fractional_optimum(problem), float(busiest))
-
-
-def _children_cpu_s() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def main() -> None:

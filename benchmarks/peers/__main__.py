@@ -17,6 +17,8 @@ from benchmarks.peers.workload import Run, Workload
 
 WORKLOADS = ["wordcount", "inverted-index"]
 RATES = [1, 0.1]
+# The sites share one small machine, so one container a step is fastest, as it is for the peers.
+AGENT_TUNING = {"hadoop": {"engine": {"uber_below": "1GiB"}}}
 
 
 def measure(
@@ -31,7 +33,8 @@ def measure(
     ]
     if not plan:
         return
-    with bed.table_4(engine, capped=False, rate=rate, tools=tools.FOLDER) as testbed:
+    agent = AGENT_TUNING.get(engine)
+    with bed.table_4(engine, capped=False, rate=rate, tools=tools.FOLDER, agent=agent) as testbed:
         for workload in {workload for _, workloads in plan for workload in workloads}:
             testbed.put(workload.name, workload.files)
         for group, workloads in plan:
