@@ -40,6 +40,7 @@ def main() -> None:
         for index, site in enumerate(SITES):
             own = genomes[index :: len(SITES)]
             testbed.cluster.put(site, "in", {f"{n}.fasta": data for n, data in enumerate(own)})
+        search(testbed, ["ACGT"])  # Untimed, as daemons serve their first job slowly.
         together = {count: search(testbed, PATTERNS[:count]) for count in options.analyses}
         in_turn = [search(testbed, [pattern]) for pattern in PATTERNS[: max(options.analyses)]]
     rows = []

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ecmr.errors import ForbiddenError, StorageError
+from ecmr.errors import ForbiddenError, StoppedError, StorageError
 from ecmr.exports import Level
 from ecmr.plan import Placed, RunsPrograms
 from ecmr.program import Place, Scan, Shuffle, Stage
@@ -20,6 +20,7 @@ from ecmr_agent.shipping.receiver import verified_pieces
 from ecmr_agent.shipping.sender import Sender
 from ecmr_agent.shipping.stream import Cargo, Item, Unpacker, pack
 from ecmr_agent.site import Site
+from ecmr_agent.slots import Slots
 from ecmr_agent.steps.observer import StepObserver
 from ecmr_agent.stop import Stop
 from ecmr_agent.storage.base import Storage
@@ -27,6 +28,9 @@ from ecmr_agent.workspace import Artifact, Workspace
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_WRITERS = Slots(8)
+"""For the whole agent, as each writer holds blocks in memory."""
 
 
 class StepContext:
@@ -134,12 +138,21 @@ class StepContext:
         """On the site's cores, by default. The first failure stops the rest."""
         with ThreadPoolExecutor(threads or self.site.threads) as pool:
             futures = [pool.submit(function, value) for value in values]
-            for future in as_completed(futures):
-                if error := future.exception():
-                    pool.shutdown(wait=False, cancel_futures=True)
-                    self.stop.request()
-                    raise error
-            return [future.result() for future in futures]
+            if any(future.exception() for future in as_completed(futures)):
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.stop.request()
+        if errors := [e for one in futures if not one.cancelled() and (e := one.exception())]:
+            raise min(errors, key=lambda error: isinstance(error, StoppedError))
+        return [future.result() for future in futures]
+
+    def writing_in_parallel(self, function: Callable[[T], R], values: Iterable[T]) -> list[R]:
+        """For work that mostly waits: even a small file takes HDFS many round trips."""
+
+        def write(value: T) -> R:
+            with _WRITERS.hold(self.stop):
+                return function(value)
+
+        return self.in_parallel(write, values, _WRITERS.count)
 
     def ship(
         self,
@@ -179,14 +192,18 @@ class StepContext:
     def received(self, kind: str) -> Iterator[tuple[str, Item, Iterator[bytes]]]:
         """The items that other sites shipped to this step, each with its sender."""
         for shipment in self.command.incoming:
-            pieces = verified_pieces(self.site.transports.inbox, self.command.job, shipment)
-            unpacker = Unpacker(pieces, compressed=shipment.compressed)
-            self.workspace.inherit(unpacker.rules)
-            for item, blocks in unpacker:
-                self.stop.check()
-                if item.kind != kind:
-                    raise StorageError(f"site {shipment.source} sent a {item.kind}, not a {kind}")
+            for item, blocks in self.unpacked(shipment, kind):
                 yield shipment.source, item, blocks
+
+    def unpacked(self, shipment: Shipment, kind: str) -> Iterator[tuple[Item, Iterator[bytes]]]:
+        pieces = verified_pieces(self.site.transports.inbox, self.command.job, shipment)
+        unpacker = Unpacker(pieces, compressed=shipment.compressed)
+        self.workspace.inherit(unpacker.rules)
+        for item, blocks in unpacker:
+            self.stop.check()
+            if item.kind != kind:
+                raise StorageError(f"site {shipment.source} sent a {item.kind}, not a {kind}")
+            yield item, blocks
 
     def _send(
         self, target: str, pieces: Iterator[bytes], channel: str | None, compressed: bool

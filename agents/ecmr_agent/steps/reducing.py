@@ -41,19 +41,26 @@ def reduce(context: StepContext, action: Reduce) -> StepResult:
 
 def _as_reducer_input(
     context: StepContext, work: Work, reduction: Reduction, runs: list[Artifact]
-) -> Iterator[tuple[Artifact, str]]:
+) -> list[tuple[Artifact, str]]:
     if context.shuffle.join or not reduction.sources[1:]:
         wanted = [JOINED] if context.shuffle.join else reduction.sources[0].streams
-        yield from ((run, context.whole(run)) for run in runs if run.stream in wanted)
-        return
-    engine = context.site.engine
-    for rank, source in enumerate(reduction.sources):
-        for index, run in enumerate(run for run in runs if run.stream in source.streams):
-            path = f"{context.landing}/{rank}-{index}"
-            if not context.reuses(path):
-                blocks = engine.read_run(work, context.whole(run))
-                engine.write_run(work, path, _labelled(blocks, rank, source.name))
-            yield run, path
+        return [(run, context.whole(run)) for run in runs if run.stream in wanted]
+
+    def label(place: tuple[int, int]) -> tuple[Artifact, str]:
+        rank, index = place
+        engine, path = context.site.engine, f"{context.landing}/{rank}-{index}"
+        if not context.reuses(path):
+            blocks = engine.read_run(work, context.whole(runs[index]))
+            engine.write_run(work, path, _labelled(blocks, rank, reduction.sources[rank].name))
+        return runs[index], path
+
+    places = [
+        (rank, index)
+        for rank, source in enumerate(reduction.sources)
+        for index, run in enumerate(runs)
+        if run.stream in source.streams
+    ]
+    return context.writing_in_parallel(label, places)
 
 
 def _labelled(blocks: Iterable[bytes], rank: int, source: str) -> Iterator[bytes]:

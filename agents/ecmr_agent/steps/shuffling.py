@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ecmr.plan import ByHash, ByPartition, Exchange, Land, Route, Routing, Survey
-from ecmr.results import Partials, Routed, StepResult
+from ecmr.results import Partials, Routed, Shipment, StepResult
 from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.keys.routers import (
     Destination,
@@ -81,10 +81,15 @@ def exchange(context: StepContext, action: Exchange) -> StepResult:
 
 def land(context: StepContext, action: Land) -> StepResult:
     work = context.work(context.shuffle.spec)
-    for index, (source, item, blocks) in enumerate(context.received("run")):
-        path = f"{work.folder}/{source}-{index}"
-        context.site.engine.write_run(work, path, blocks)
-        _keep(context, path, item.name, Destination(context.site.name, item.number))
+
+    def store(shipment: Shipment) -> None:
+        for index, (item, blocks) in enumerate(context.unpacked(shipment, "run")):
+            path = f"{work.folder}/{shipment.step}-{index}"
+            context.site.engine.write_run(work, path, blocks)
+            _keep(context, path, item.name, Destination(context.site.name, item.number))
+
+    context.writing_in_parallel(store, context.command.incoming)
+    context.artifacts.sort(key=lambda run: run.path)
     return StepResult()
 
 
@@ -110,7 +115,7 @@ def _scatter(
     for block, tags in with_tags(blocks, run.tags):
         for place, records in divide(router, block, tags):
             spools.append(place, records)
-    return list(spools.finish())
+    return spools.finish()
 
 
 def _keep(context: StepContext, path: str, stream: str, to: Destination) -> None:

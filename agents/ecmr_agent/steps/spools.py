@@ -1,7 +1,5 @@
 """Collects records for many runs at once, on the agent's disk."""
 
-from collections.abc import Iterator
-
 from ecmr_agent.engines.base import Work
 from ecmr_agent.steps.context import StepContext
 
@@ -19,10 +17,12 @@ class Spools:
         with (self._context.scratch / f"{self._name}-{number}").open("ab") as file:
             file.write(records)
 
-    def finish(self) -> Iterator[tuple[int, str]]:
+    def finish(self) -> list[tuple[int, str]]:
         """Each spool's number, and the run that it has become."""
-        for number in sorted(self._used):
-            spool = self._context.scratch / f"{self._name}-{number}"
-            run = f"{self._work.folder}/{spool.name}"
-            self._context.site.engine.adopt_run(self._work, run, spool)
-            yield number, run
+        return self._context.writing_in_parallel(self._as_run, sorted(self._used))
+
+    def _as_run(self, number: int) -> tuple[int, str]:
+        spool = self._context.scratch / f"{self._name}-{number}"
+        run = f"{self._work.folder}/{spool.name}"
+        self._context.site.engine.adopt_run(self._work, run, spool)
+        return number, run
