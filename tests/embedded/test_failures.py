@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,15 +10,9 @@ import pytest
 from ecmr.errors import ProgramError, StoppedError
 from ecmr_agent.engines.embedded.reporter import LOG_BYTES, Reporter
 from tests.embedded.harness import Site
+from tests.support.cluster import wait_until
 
 ONCE = {"mapreduce.map.maxattempts": "1", "mapreduce.reduce.maxattempts": "1"}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def is_gone(pid):

@@ -7,7 +7,7 @@ from ecmr.streaming.settings import StreamingSettings, normalise
 from ecmr_agent.records.partitioning import partition_keys, partition_numbers
 from ecmr_agent.records.staged import RecordBlock, encode
 
-seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+thorough = settings(max_examples=200)
 REDUCERS = 9973
 
 
@@ -56,7 +56,7 @@ def test_answers_of_hadoop_3_4_2(options, expected):
     assert partition_numbers(block, settings_for(options), REDUCERS).tolist() == expected
 
 
-@seeded
+@thorough
 @given(keys_of([b"\0", b"\t", b"\x0b", b"a", b"\x80", b"\xff"]))
 def test_hash_partitioner(keys):
     block, parsed = block_of(keys), settings_for(None)
@@ -64,7 +64,7 @@ def test_hash_partitioner(keys):
     assert partition_keys(block, parsed) == block.keys()
 
 
-@seeded
+@thorough
 @given(
     keys_of([b",", b",", b"a", b"\t", "é".encode(), b"\xff"]),
     st.lists(st.tuples(st.integers(1, 4), st.integers(0, 4)), min_size=1, max_size=3),

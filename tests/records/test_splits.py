@@ -47,7 +47,7 @@ def lines_starting_in(data, start, stop):
     return b"".join(line.rstrip(b"\r\n") + b"\n" for line in lines if line)
 
 
-@settings(derandomize=True, deadline=None, max_examples=400, database=None)
+@settings(max_examples=400)
 @given(
     st.lists(st.sampled_from([b"\r", b"\n", b"\r\n", b"a", b"bc", BOM_UTF8])).map(b"".join),
     st.sets(st.integers(1, 20)),

@@ -7,7 +7,7 @@ from ecmr.model import MIB
 from ecmr_agent.records.lines import LineCutter, LineTooLongError
 from ecmr_agent.records.staged import RecordBlock, decode, encode, unescape, whole_lines
 
-seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+thorough = settings(max_examples=300)
 line = st.lists(st.sampled_from(b"\0\x08\t\t\x0b\x0c09;:ab\xff"), max_size=8).map(bytes)
 lines = st.lists(line, max_size=8)
 separators = st.sampled_from([b"\t", b"\t", b":", b"::", b"\x0b", b"\0\x0b", b"a\ta"])
@@ -23,7 +23,7 @@ def joined(lines):
     return b"".join(line + b"\n" for line in lines)
 
 
-@seeded
+@thorough
 @given(lines, separators, key_fields, separators)
 def test_key_and_value_come_back_exactly(lines, separator, fields, output_separator):
     pairs = [pair(line, separator, fields) for line in lines]
@@ -32,7 +32,7 @@ def test_key_and_value_come_back_exactly(lines, separator, fields, output_separa
     assert list(map(unescape, RecordBlock(staged).keys())) == [key for key, _ in pairs]
 
 
-@seeded
+@thorough
 @given(lines, separators, key_fields)
 def test_sorting_lines_sorts_keys(lines, separator, fields):
     staged = encode(joined(lines), separator, fields)
@@ -50,7 +50,7 @@ def test_plain_records_are_not_copied():
     assert decode(plain) is plain
 
 
-@seeded
+@thorough
 @given(lines, st.data())
 def test_take_and_sizes(lines, data):
     block = RecordBlock(encode(joined(lines)))
