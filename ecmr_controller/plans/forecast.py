@@ -1,13 +1,15 @@
 """Predicts a job's time, bytes and cost from its listing and what earlier runs taught."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ecmr.api import Flow, Forecast, Prediction, Refusal, SiteInput
 from ecmr.errors import BadRequestError
 from ecmr.plan import Prepare, Survey
+from ecmr.program import Place
 from ecmr.spec import JobSpec, Strategy
 from ecmr_controller.algorithms.map_phase import Balance
 from ecmr_controller.algorithms.network import Budget, Floats, transfer_seconds
@@ -16,7 +18,7 @@ from ecmr_controller.plans.copies import Copies
 from ecmr_controller.plans.model import Job, results
 from ecmr_controller.plans.placement import SplitsBySite
 from ecmr_controller.plans.rates import map_rates
-from ecmr_controller.plans.shuffles import choose_shuffle, delivery_volumes
+from ecmr_controller.plans.shuffles import as_fast_as, choose_shuffle, delivery_volumes
 from ecmr_controller.plans.situation import Situation, first_round
 from ecmr_controller.plans.splits import cut_splits, size_of
 
@@ -27,10 +29,23 @@ class Outlook:
     prediction: Prediction
     modelled_s: float
     """From placement to commit, without what earlier runs left unexplained."""
+    gathers: bool = False
 
 
 def way_of_running(spec: JobSpec) -> str:
     return f"{spec.strategy} {spec.compress} {spec.balance} {spec.reducers} {spec.output_site}"
+
+
+def best_outlook(situation: Situation, splits: SplitsBySite, now: float) -> Outlook:
+    """Where partials are no smaller than the input, `auto` may rather send that to one site."""
+    spread = outlook(situation, splits, now)
+    if _may_gather(situation):
+        with suppress(BadRequestError):
+            gathered = outlook(situation.gathering(), splits, now)
+            if as_fast_as(gathered.prediction.makespan_s) < spread.prediction.makespan_s:
+                prediction = gathered.prediction.model_copy(update={"strategy": Strategy.AUTO})
+                return replace(gathered, prediction=prediction, gathers=True)
+    return spread
 
 
 def outlook(situation: Situation, splits: SplitsBySite, now: float) -> Outlook:
@@ -117,7 +132,7 @@ def forecast(job: Job, now: float) -> Forecast:
         total = None
         try:
             for situation, splits in situations:
-                own = outlook(situation.with_spec(strategy=strategy), splits, now).prediction
+                own = best_outlook(situation.with_spec(strategy=strategy), splits, now).prediction
                 total = added(total, own, now - job.submitted_at)
         except BadRequestError as error:
             if strategy == job.settings.strategy:
@@ -148,6 +163,21 @@ def site_inputs(job: Job) -> list[SiteInput]:
             )
         )
     return inputs
+
+
+def _may_gather(situation: Situation) -> bool:
+    """Only a plain job that has run before, and where no export rule could lock its result in."""
+    stage = situation.stage
+    return bool(
+        situation.spec.strategy == Strategy.AUTO
+        and situation.choices.balancing == "lp"
+        and situation.round == Place()
+        and len(stage.scans) == len(stage.shuffles) == 1
+        and _exchanges(situation)
+        and situation.lesson.shared_among_bytes
+        and topology.allowed(situation, "raw").all()
+        and topology.readable(situation).all()
+    )
 
 
 def _exchanges(situation: Situation) -> bool:

@@ -14,7 +14,7 @@ from ecmr_controller.algorithms.map_phase import Balance, MapProblem, Move
 from ecmr_controller.algorithms.network import transfer_seconds
 from ecmr_controller.plans import placement, topology
 from ecmr_controller.plans.copies import Copies
-from ecmr_controller.plans.forecast import added, exchange_reserve, outlook
+from ecmr_controller.plans.forecast import added, best_outlook, exchange_reserve
 from ecmr_controller.plans.model import Amendment, Step, decision, ids, site_step
 from ecmr_controller.plans.placement import SplitsBySite
 from ecmr_controller.plans.rates import map_rates
@@ -34,12 +34,16 @@ SENDER_CPU_WEIGHT = 6
 def first_map_steps(situation: Situation, now: float) -> Amendment:
     """A new job starts unbalanced; its first splits then give the rates to balance by."""
     job, splits = situation.job, cut_splits(situation)
-    expected = outlook(situation, splits, now)
+    expected = best_outlook(situation, splits, now)
+    if expected.gathers:
+        situation = situation.gathering()
     rates_known = map_rates(situation).known[placement.holders_of(splits)].all()
     settled = rates_known or situation.choices.balancing in ("none", "centralize")
     moves = expected.balance.moves if settled else []
     amendment = _Builder(situation).build(splits, moves, sample=not settled)
     amendment.update["tasks_made"] = job.tasks_made + sum(map(len, splits))
+    if expected.gathers:
+        amendment.update["gathers"] = True
     if job.placed_at in (None, now):
         prediction = added(job.prediction, expected.prediction, now - job.submitted_at)
         amendment.update |= {"prediction": prediction, "placed_at": now}

@@ -155,6 +155,8 @@ class Job(Model):
     finished_at: float | None = None
     balanced_at: dict[str, float] = Field(default_factory=dict)
     """By scan, once its sites' rates were known."""
+    gathers: bool = False
+    """`auto` has chosen to map all input at one site."""
     resumed: int = 0
     steps_made: int = 0
     tasks_made: int = 0

@@ -57,6 +57,10 @@ class ShufflePlan:
     how: ByHash | ByPartition | KeyFinding
 
 
+def as_fast_as(seconds: float) -> float:
+    return seconds + max(NOISE_SHARE * seconds, NOISE_S)
+
+
 def lanes_for(situation: Situation, loads: Floats) -> dict[str, int]:
     """Reduce tasks per site: one for each slot, if there is enough to share."""
     return {
@@ -99,7 +103,7 @@ def choose_shuffle(situation: Situation, partials: Sequence[Partials]) -> Shuffl
     if planner.shared_share is None:
         limit = fastest + max(GUESSED_NOISE_SHARE * fastest, GUESSED_NOISE_S)
     else:
-        limit = fastest + max(NOISE_SHARE * fastest, NOISE_S)
+        limit = as_fast_as(fastest)
     return min((o for o in options if o.seconds <= limit), key=lambda option: option.volumes.sum())
 
 

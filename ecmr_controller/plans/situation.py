@@ -11,7 +11,7 @@ from ecmr.exports import ExportRules
 from ecmr.program import JOIN_SUFFIX, Place, Scan, Shuffle, Stage, listing_name
 from ecmr.protocol import Profile
 from ecmr.results import Listing, StepResult
-from ecmr.spec import JobSpec
+from ecmr.spec import JobSpec, Strategy
 from ecmr_controller.plans.model import Job, Lesson, Step, World, counters_of, results
 from ecmr_controller.plans.strategies import Choices, choices_for
 
@@ -55,7 +55,12 @@ class Situation:
     def _of(cls, job: Job, place: Place, scan: Scan, shuffle: Shuffle) -> "Situation":
         mapping = {"mapper": scan.spec.mapper, "combiner": scan.spec.combiner}
         spec = scan.spec if scan.spec.reducers == 0 else shuffle.spec.model_copy(update=mapping)
-        return cls(job, place.at(""), scan, shuffle, spec)
+        situation = cls(job, place.at(""), scan, shuffle, spec)
+        return situation.gathering() if job.gathers else situation
+
+    def gathering(self) -> "Situation":
+        compress = self.spec.compress is not False
+        return self.with_spec(strategy=Strategy.CENTRALIZED, compress=compress)
 
     def with_spec(self, **changes: object) -> "Situation":
         return replace(self, spec=self.spec.model_copy(update=changes))

@@ -14,7 +14,7 @@ from ecmr.protocol import Profile
 from ecmr.results import Listing, Partials, StepResult
 from ecmr.submission import Submission
 from ecmr_controller.jobs import machine
-from ecmr_controller.plans.model import Job, Lesson, Links, World
+from ecmr_controller.plans.model import Job, Lesson, Links, SiteLesson, World
 from ecmr_controller.plans.shuffles import choose_shuffle
 from ecmr_controller.plans.situation import Situation
 
@@ -67,6 +67,25 @@ def test_auto_skips_key_finding_only_while_it_knows_that_all_keys_are_shared():
     assert finds_keys(shared_share=1, blind_runs=8)
     assert finds_keys(shared_share=1, shared_among_bytes=MIB)
     assert finds_keys(shared_share=1, input_bytes=MIB)
+
+
+def test_auto_sends_the_input_to_one_site_only_if_that_beats_exchanging_the_partials():
+    def mapping_sites(partial_ratio, **fields):
+        rates = SiteLesson(map=[(MIB, 0.01)], reduce=[(MIB, 0.01)])
+        lesson = Lesson(
+            sites=dict.fromkeys(SITES, rates),
+            input_bytes=4 * FILES * MIB,
+            partial_ratio=partial_ratio,
+            shared_share=1,
+            shared_among_bytes=round(4 * FILES * MIB * partial_ratio),
+        )
+        job = prepared(lesson, **fields)
+        assert job.prediction.strategy == job.settings.strategy
+        return len({step.site for step in job.steps_of(plan.Map)})
+
+    assert mapping_sites(8) == 1
+    assert mapping_sites(0.5) == 4
+    assert mapping_sites(8, balance=False) == mapping_sites(8, strategy="ecmr") == 4
 
 
 def map_phase_seconds(job, seconds_per_split):
