@@ -21,12 +21,25 @@ def test_one_container_is_chosen_where_it_is_predicted_to_be_faster(shape, s_per
     assert shape.suits_one_container(s_per_byte) == is_uber
 
 
+@pytest.mark.parametrize(
+    ("shape", "s_per_byte", "suits"),
+    [
+        (Shape(12, 1, 40 * MIB, 500), GUESSED_S_PER_BYTE, True),
+        (Shape(12, 1, 400 * MIB, 500), GUESSED_S_PER_BYTE, False),
+        (Shape(3, 0, MIB, 500), 100 / MIB, False),
+    ],
+)
+def test_a_session_may_be_slower_by_the_job_that_it_saves(shape, s_per_byte, suits):
+    assert not shape.suits_one_container(s_per_byte)
+    assert shape.suits_session(s_per_byte) == suits
+
+
 def seconds_until_spread(shape, task_s):
     """The job starts after 10 s. Returns None if it ends in its one container."""
-    pace = Pace(shape, submitted_at=0)
-    for now in range(int(10 + shape.maps * task_s)):
-        done = (now - 10) // task_s / shape.maps
-        if pace.should_spread(0.05 + 0.9 * done if now >= 10 else 0, now):
+    pace = Pace(shape)
+    for now in range(10, int(10 + shape.maps * task_s)):
+        progress = 0.05 + 0.9 * ((now - 10) // task_s / shape.maps)
+        if pace.should_spread(shape.mapped(progress), now):
             return now
     return None
 

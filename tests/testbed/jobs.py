@@ -9,10 +9,16 @@ from ecmr.jobfile import JobFile
 from harness.cluster import Run
 
 NO_PROBES = {"probes": {"enabled": False}}
+NO_SESSIONS = {"idle": 0}
+"""The engine's settings with which small steps run as large ones do."""
 
 
 def site(engine="hadoop", transport="https", **agent):
     return SiteSettings(engine, transport, agent=NO_PROBES | agent)
+
+
+def site_without_sessions():
+    return SiteSettings(agent=NO_PROBES | {"engine": NO_SESSIONS})
 
 
 def submit(bed, folder=Path(), **fields):

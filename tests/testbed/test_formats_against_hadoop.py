@@ -24,6 +24,7 @@ from harness.testbed.hosts import hosts
 from tests.embedded.harness import Site
 from tests.streaming.splitting import split_tasks
 from tests.testbed.format_site import FormatSite
+from tests.testbed.jobs import NO_SESSIONS
 
 pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
@@ -96,7 +97,7 @@ def host(image):
 @pytest.fixture(scope="module")
 def sites(host):
     host.run("start-hadoop")
-    settings = {"agent": {}, "nodes": ON_NODES}
+    settings = {"agent": NO_SESSIONS, "nodes": ON_NODES, "session": {}}
     return {name: host.new(FormatSite, one, user="ecmr") for name, one in settings.items()}
 
 
@@ -146,7 +147,7 @@ def test_embedded_sites_and_hadoop_read_each_others_parts(host, tmp_path, writin
         assert lines_of(again) == expected
 
 
-@pytest.mark.parametrize("reader", ["agent", "nodes"])
+@pytest.mark.parametrize("reader", ["agent", "nodes", "session"])
 def test_hadoop_sites_read_text_as_hadoop_does(host, sites, reader):
     line, files = TEXT_JOBS["paragraphs" if reader == "agent" else "xml"]
     site, fields = sites[reader], fields_of(line) | {"reducers": int(reader == "nodes")}

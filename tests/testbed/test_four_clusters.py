@@ -4,6 +4,7 @@ import pytest
 
 from deploy.testbed.handle import ROOT, SITES, start
 from ecmr.jobfile import load_job
+from harness.cluster import wait_until
 from tests.examples.workloads import WORKLOADS, lines_for
 from tests.testbed.jobs import applications, site, submit
 
@@ -49,6 +50,10 @@ def test_four_clusters_give_one_clusters_answer(bed, workload):
     run = submit(bed, folder, **fields, strategy="ecmr", balance=False)
     assert len(run.lines) > 100
     assert run.lines == one_cluster_answer(bed, job, folder, everything)
-    for name in SITES:
-        assert [app["finalStatus"] for app in applications(bed, name, run.id)] == ["SUCCEEDED"] * 2
+
+    def sessions(name):
+        own = applications(bed, name, run.id)
+        return [app["finalStatus"] for app in own if "session" in app["name"]]
+
+    wait_until(lambda: all(sessions(name) == ["SUCCEEDED"] for name in SITES))
     assert {flow.target for flow in run.report.links if flow.bytes} == set(SITES)

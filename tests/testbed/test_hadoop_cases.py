@@ -1,4 +1,4 @@
-"""Two clusters against one's recorded answers."""
+"""Two clusters, of which one uses sessions, against one's recorded answers."""
 
 import os
 from functools import partial
@@ -8,14 +8,14 @@ import pytest
 from deploy.testbed.handle import SITES, start
 from harness.cluster import ecmr
 from tests.streaming.recorded import check_answer, contents, each_case
-from tests.testbed.jobs import site
+from tests.testbed.jobs import site, site_without_sessions
 
 pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
 def bed():
-    with start({name: site() for name in SITES[:2]}) as bed:
+    with start({"site1": site(), "site2": site_without_sessions()}) as bed:
         yield bed
 
 

@@ -18,14 +18,16 @@ from ecmr.errors import (
 )
 from ecmr_agent.engines.base import MapTask
 from ecmr_agent.runs.records import encode
+from harness.cluster import wait_until
 from harness.programs import SUM
 from harness.testbed.hosts import hosts
 from tests.embedded.harness import KEY_FIELD_COMPARATOR
+from tests.testbed.jobs import NO_SESSIONS
 from tests.testbed.yarn_site import YarnSite
 
 pytestmark = pytest.mark.testbed
 
-ON_NODES = {"work_on_agent_below": 0, "keep_on_agent": 0, "slots": 1}
+ON_NODES = NO_SESSIONS | {"work_on_agent_below": 0, "keep_on_agent": 0, "slots": 1}
 TELL_SPLIT = (
     b'echo "$mapreduce_task_partition $mapreduce_map_input_file $map_input_start'
     b' $mapreduce_map_input_length $(tr "\\n" ,)"'
@@ -44,7 +46,7 @@ def host(image):
 
 @pytest.fixture
 def site(host):
-    return host.new(YarnSite, user="ecmr")
+    return host.new(YarnSite, NO_SESSIONS, user="ecmr")
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +56,26 @@ def nodes(host):
     site.new_job()
     assert site.place_of_own_tasks() == "on the cluster's nodes"
     return site
+
+
+@pytest.fixture(scope="module")
+def _sessions(host):
+    site = host.new(YarnSite, user="ecmr")
+    site.new_job()
+    site.place_of_own_tasks()
+    return site
+
+
+@pytest.fixture
+def session(_sessions):
+    """A site with the default settings, whose runtime has had its trial."""
+    yield _sessions
+    _sessions.release()
+
+
+@pytest.fixture(params=["site", "session"])
+def any_way(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(params=["agent", "nodes"])
@@ -85,7 +107,50 @@ def test_a_job_takes_two_applications_and_reports_counters_and_stderr(either):
     assert seen.fraction > 0
 
 
-def test_mappers_see_their_home_splits_whatever_the_files_are_called(site):
+def statuses(site):
+    return [app["finalStatus"] for app in site.applications()]
+
+
+def test_a_small_job_takes_one_container_which_ends_with_the_job(session):
+    mapper = b"""echo "reporter:counter:g,maps,1" >&2; echo "note $mapreduce_task_partition" >&2
+        echo "$CONTAINER_ID$ecmr_order$LD_LIBRARY_PATH"; tr ' ' '\\n'"""
+    job = {"mapper": "sh map.sh", "files": [("map.sh", None, mapper)]}
+    reducer = "sh -c 'echo $CONTAINER_ID $map_input_file; uniq -c'"
+    parts = session.run({"a": b"x y x\n", "b": b"y z"}, reducer=reducer, **job)
+    container, *counted = [line.split() for line in parts["part-00000"].splitlines()]
+    assert counted[0][0] == b"2"
+    assert counted[0][1].startswith(*container)
+    assert counted[0][1].count(b"ecmr") == 0
+    assert counted[1:] == [[b"2", b"x"], [b"2", b"y"], [b"1", b"z"]]
+    seen = session.seen()
+    assert seen.counters == {("g", "maps"): 2}
+    assert sorted(seen.logs) == [(f"map task {n}, attempt 1", b"note %d\n" % n) for n in (0, 1)]
+    assert statuses(session) == ["UNDEFINED"]
+    session.release()
+    assert statuses(session) == ["SUCCEEDED"]
+
+
+@pytest.mark.slow
+def test_a_session_that_has_waited_in_vain_has_a_successor(host):
+    site = host.new(YarnSite, {"idle": 0.1}, user="ecmr")
+    site.new_job(reducer="cat")
+    records = site.map(site.whole_files({"a": b"x\n"}))
+    wait_until(lambda: statuses(site)[-1] == "SUCCEEDED")
+    assert site.reduce(records) == {"part-00000": b"x\t\n"}
+    assert ["session" in app["name"] for app in site.applications()] == [False, True, True]
+    site.release()
+
+
+@pytest.mark.slow
+def test_a_waiting_session_makes_room_for_a_job_in_the_queue(session):
+    # One master of this size takes all that the queue allows for masters.
+    job = {"reducers": 0, "conf": {"yarn.app.mapreduce.am.resource.mb": "1024"}, "site_timeout": 30}
+    for _ in range(2):
+        assert session.run({"a": b"x\n"}, **job) == {"part-00000": b"x\t\n"}
+
+
+def test_mappers_see_their_home_splits_whatever_the_files_are_called(any_way):
+    site = any_way
     site.new_job(
         mapper="sh tell.sh", files=[("tell.sh", None, TELL_SPLIT)], reducers=0, split_size=10
     )
@@ -145,7 +210,8 @@ def test_keys_and_values_come_back_exactly_and_reducers_know_their_partition(eit
 
 
 @pytest.mark.slow
-def test_combine_each_keeps_tasks_and_tied_keys_apart(site):
+def test_combine_each_keeps_tasks_and_tied_keys_apart(any_way):
+    site = any_way
     conf = KEY_FIELD_COMPARATOR | {"mapreduce.partition.keycomparator.options": "-n"}
     site.new_job(combiner=SUM, reducer=SUM, conf=conf)
     tasks = site.whole_files({"a": b"7\t1\n7\t2\n", "b": b"7\t4\n07\t5\n"})
@@ -233,16 +299,18 @@ def test_a_job_runs_whether_or_not_the_nodes_can_run_the_named_runtime(host, run
 
 
 @pytest.mark.slow
-def test_a_job_that_is_slow_in_one_container_starts_again_in_many(host):
-    site = host.new(YarnSite, {"slots": 100}, user="ecmr")
+@pytest.mark.parametrize("idle", [0, 60], ids=["uber", "session"])
+def test_a_job_that_is_slow_in_one_container_starts_again_in_many(host, idle):
+    site = host.new(YarnSite, {"slots": 100, "idle": idle}, user="ecmr")
     # The application master's container runs the tasks in uber mode.
     mapper = "sh -c 'case $CONTAINER_ID in *_000001) sleep 200 ;; esac; cat'"
     parts = site.run(dict.fromkeys("abcdef", b"x\n"), mapper=mapper, reducers=0)
     assert list(parts.values()) == [b"x\t\n"] * 6
-    assert [app["finalStatus"] for app in site.applications()] == ["KILLED", "SUCCEEDED"]
+    assert statuses(site)[-2:] == ["KILLED", "SUCCEEDED"]
 
 
-def test_side_files_archives_properties_and_compressed_output(site):
+def test_side_files_archives_properties_and_compressed_output(any_way):
+    site = any_way
     zipped, tarred = io.BytesIO(), io.BytesIO()
     with zipfile.ZipFile(zipped, "w") as archive:
         archive.writestr("in/zip", "zipped")
@@ -284,22 +352,26 @@ print(os.environ["vendor_setting"], os.environ["a.b"], sep="|")
 
     (period,) = storage.entries("/user/ecmr/.ecmr/files")
     uploaded = storage.entries(period.path)
+    site.release()
     site.new_job(**job)
     assert storage.entries(period.path) == uploaded
 
 
 @pytest.mark.slow
-def test_a_task_that_fails_once_is_tried_again_and_counts_once(site):
+@pytest.mark.parametrize(("way", "first"), [("site", "FAILED"), ("session", "UNDEFINED")])
+def test_a_task_that_fails_once_is_tried_again_and_counts_once(request, way, first):
+    site = request.getfixturevalue(way)
     flaky = b"""echo reporter:counter:g,n,1 >&2; cat
         case $mapreduce_task_attempt_id in *_0) exit 1 ;; esac"""
     parts = site.run({"a": b"x\n"}, mapper="sh flaky", files=[("flaky", None, flaky)], reducers=0)
     assert parts == {"part-00000": b"x\t\n"}
     assert site.seen().counters == {("g", "n"): 1}
-    assert [app["finalStatus"] for app in site.applications()] == ["FAILED", "SUCCEEDED"]
+    assert statuses(site) == [first, "SUCCEEDED"]
 
 
 @pytest.mark.parametrize("attempts", ["1", "2"])
-def test_a_failure_names_the_input_and_keeps_data_out_of_the_message(site, attempts):
+def test_a_failure_names_the_input_and_keeps_data_out_of_the_message(any_way, attempts):
+    site = any_way
     with pytest.raises(ProgramError) as raised:
         site.run(
             {"good": b"fine\nfine\n", "bad": b"secret\n"},
@@ -318,7 +390,7 @@ def test_a_failure_shows_its_stderr_after_yarn_has_aggregated_the_logs(image):
     setting = "<property><name>yarn.log-aggregation-enable</name><value>true</value></property>"
     with hosts(image, 1) as (host,):
         host.run(f"sed -i '1a {setting}' /etc/hadoop/yarn-site.xml; start-hadoop")
-        site = host.new(YarnSite, user="ecmr")
+        site = host.new(YarnSite, NO_SESSIONS, user="ecmr")
         site.new_job(mapper="sh -c 'cat >&2; false'", conf={"mapreduce.map.maxattempts": "1"})
         tasks = site.whole_files({"a": b"last words\n"})
         with pytest.raises(ProgramError):
@@ -331,7 +403,8 @@ def test_a_failure_shows_its_stderr_after_yarn_has_aggregated_the_logs(image):
 
 
 @pytest.mark.slow
-def test_an_exit_status_can_be_ignored_but_not_a_missing_program(site):
+def test_an_exit_status_can_be_ignored_but_not_a_missing_program(any_way):
+    site = any_way
     conf = {"stream.non.zero.exit.is.failure": "false", "mapreduce.reduce.maxattempts": "1"}
     with pytest.raises(ProgramError, match="the reducer exited") as raised:
         site.run({"a": b"x\n"}, mapper="sh -c 'cat; exit 1'", reducer="nowhere", conf=conf)
@@ -361,7 +434,7 @@ def test_a_site_can_run_jobs_as_their_submitters_in_its_own_queue(host):
     }
     site = host.new(YarnSite, engine, {"proxy_users": True}, user="ecmr")
     assert site.run({"a": b"x\n"}, reducers=0) == {"part-00000": b"x\t\n"}
-    assert [(app["user"], app["queue"]) for app in site.applications()] == [("ada", "root.batch")]
+    assert {(app["user"], app["queue"]) for app in site.applications()} == {("ada", "root.batch")}
     site.release()
 
     site.new_job(submitter="bob")
@@ -369,10 +442,11 @@ def test_a_site_can_run_jobs_as_their_submitters_in_its_own_queue(host):
     host.run(f"curl -fsX PUT '{_webhdfs(task.path)}&op=SETPERMISSION&permission=600'")
     with pytest.raises(StorageError, match=r"HDFS denied bob access to /data/.*/private"):
         site.map([task])
+    site.release()
 
 
 def test_runs_beyond_the_agents_room_reach_the_reducer_through_hdfs(host):
-    site = host.new(YarnSite, {"keep_on_agent": "1MiB"}, user="ecmr")
+    site = host.new(YarnSite, NO_SESSIONS | {"keep_on_agent": "1MiB"}, user="ecmr")
     site.new_job(reducer="cat")
     records = b"".join(b"%06d\t%b\n" % (n, b"v" * (n % 300)) for n in range(40_000))
     assert site.reduce(records) == {"part-00000": records}

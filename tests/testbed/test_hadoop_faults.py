@@ -25,11 +25,17 @@ HADOOP = {
 TIMEOUTS = {"engine": {"timeout": 3}, "storage": {"timeout": 10}}
 
 
+AS_JOBS = {"mapreduce.job.ubertask.enable": "true"}
+each_way = pytest.mark.parametrize("conf", [{}, AS_JOBS], ids=["session", "jobs"])
+
+
 @pytest.fixture(scope="module")
 def bed():
     settings = SiteSettings(agent=NO_PROBES | TIMEOUTS, log_aggregation=True, hadoop=HADOOP)
     with start({"site1": settings}) as bed:
         bed.put("site1", "in", {"a": b"x\n"})
+        # The runtime's trial is an application too.
+        assert submit(bed, reducers=0).lines
         yield bed
 
 
@@ -79,13 +85,14 @@ def test_a_job_outlives_a_resourcemanager_restart_and_can_then_be_cancelled(bed)
 
 
 @pytest.mark.slow
-def test_a_job_that_a_resourcemanager_has_forgotten_runs_again(bed):
-    run = held_job(bed, "/tmp/forgotten")
-    await_path(bed, "/tmp/forgotten.reached")
+@each_way
+def test_a_job_that_a_resourcemanager_has_forgotten_runs_again(bed, conf):
+    run = held_job(bed, gate := f"/tmp/forgotten{len(conf)}", conf=conf)
+    await_path(bed, f"{gate}.reached")
     kill(bed, "resourcemanager")
     bed.execute("site1", "rm", "-r", "/var/tmp/rm-state")
     start_resource_manager(bed)
-    bed.execute("site1", "touch", "/tmp/forgotten")
+    bed.execute("site1", "touch", gate)
     assert run.lines == [b"x\t"]
     assert run.report.counters == {"g": {"n": 1}}
 
@@ -124,14 +131,15 @@ def test_stderr_is_found_after_yarn_has_moved_it_to_hdfs(bed):
 
 
 @pytest.mark.slow
-def test_a_restarted_agent_takes_up_its_running_application(bed):
-    run = held_job(bed, "/tmp/restart")
-    await_path(bed, "/tmp/restart.reached")
+@each_way
+def test_a_restarted_agent_takes_up_its_running_application(bed, conf):
+    run = held_job(bed, gate := f"/tmp/restart{len(conf)}", conf=conf)
+    await_path(bed, f"{gate}.reached")
     bed.kill_agent("site1")
-    bed.execute("site1", "touch", "/tmp/restart")
+    bed.execute("site1", "touch", gate)
     assert run.lines == [b"x\t"]
     assert run.report.counters == {"g": {"n": 1}}
-    assert states(bed, run) == ["SUCCEEDED"]
+    wait_until(lambda: states(bed, run) == ["SUCCEEDED"])
 
 
 @pytest.mark.slow
@@ -149,7 +157,7 @@ def test_a_client_that_outlives_its_agent_is_not_doubled(bed):
     """
     bed.execute("site1", "timeout", "120", "sh", "-c", script, user="ecmr")
     assert run.lines == [b"x\t"]
-    assert states(bed, run) == ["SUCCEEDED"]
+    wait_until(lambda: states(bed, run) == ["SUCCEEDED"])
 
 
 @pytest.mark.slow

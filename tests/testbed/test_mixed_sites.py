@@ -7,7 +7,7 @@ import pytest
 from deploy.testbed.handle import start
 from ecmr.spec import Strategy
 from harness.programs import SUM
-from tests.testbed.jobs import applications, site, submit
+from tests.testbed.jobs import applications, site, site_without_sessions, submit
 
 pytestmark = [pytest.mark.testbed, pytest.mark.slow]
 
@@ -18,7 +18,8 @@ awk '{ for (i = 1; i <= NF; i++) print $i "\\t1\\n" ENVIRON["mapreduce_map_input
 
 @pytest.fixture(scope="module")
 def bed():
-    with start({"site1": site(), "site2": site(), "site3": site("embedded")}) as bed:
+    sites = {"site1": site(), "site2": site_without_sessions(), "site3": site("embedded")}
+    with start(sites) as bed:
         yield bed
 
 
@@ -54,4 +55,4 @@ def test_splits_moved_to_a_hadoop_site_keep_their_files_name(bed, words, tmp_pat
     sites = ["site1", "site2"]
     run = count_words(bed, words, tmp_path, sites, "centralized")
     assert run.report.wan_bytes.balance > 0
-    assert sorted(len(applications(bed, name, run.id)) for name in sites) == [0, 3]
+    assert sorted(bool(applications(bed, name, run.id)) for name in sites) == [False, True]

@@ -28,18 +28,25 @@ def bed():
         yield bed
 
 
-@pytest.fixture(params=[HADOOP, EMBEDDED], ids=["hadoop", "embedded"])
-def where(request):
+@pytest.fixture(params=["session", "jobs", "embedded"])
+def way(request):
     return request.param
 
 
 @pytest.fixture
-def run(bed, tmp_path):
+def where(way):
+    return EMBEDDED if way == "embedded" else HADOOP
+
+
+@pytest.fixture
+def run(bed, tmp_path, way):
+    usual = ONCE | ({"mapreduce.job.ubertask.enable": "true"} if way == "jobs" else {})
+
     def run(where, script, files=None, conf=None, **fields):
         bed.put(where, folder := uuid.uuid4().hex, files or {"f": LINES})
         (tmp_path / "map.sh").write_text(script)
         job = {"mapper": "bash map.sh", "files": "map.sh", "reducers": 0} | fields
-        return submit(bed, tmp_path, input={where: folder}, conf=ONCE | (conf or {}), **job)
+        return submit(bed, tmp_path, input={where: folder}, conf=usual | (conf or {}), **job)
 
     return run
 
@@ -75,11 +82,13 @@ def test_files_in_a_tasks_output_folder_are_committed(bed, run, where, tmp_path)
     assert [(got / name).read_text() for name in "mr"] == ["m\n", "r\n"]
 
 
+@pytest.mark.parametrize("way", ["session", "jobs"])
 def test_a_local_write_to_a_folder_in_hdfs_is_not_lost_in_silence(run):
     job = run(HADOOP, f'mkdir -p "$mapreduce_task_output_dir"; {LEAVE[EMBEDDED].format("x")}')
     assert "output folder is in HDFS" in f"{job.failure.message} {job.failure.stderr}"
 
 
+@pytest.mark.parametrize("way", ["embedded"])
 def test_the_sandbox_holds_in_a_container_without_root(bed, run):
     bed.put(EMBEDDED, "others", {"f": b"secret\n"})
     tries = {

@@ -8,11 +8,11 @@ import pytest
 from deploy.testbed.handle import SiteSettings, start
 from harness.programs import SUM
 from tests.joins.cases import FIELDS, Case
-from tests.testbed.jobs import NO_PROBES, applications, site, submit
+from tests.testbed.jobs import NO_PROBES, NO_SESSIONS, applications, site, submit
 
 pytestmark = pytest.mark.testbed
 
-ON_NODES = {"work_on_agent_below": 0, "keep_on_agent": 0}
+ON_NODES = NO_SESSIONS | {"work_on_agent_below": 0, "keep_on_agent": 0}
 
 
 def settings(engine, **more):
@@ -124,6 +124,19 @@ def test_a_restarted_agent_takes_up_the_reducers_that_are_running(bed):
     bed.execute("site1", "touch", "/tmp/go")
     assert len(run.lines) == counts.total() // 2
     assert list(map(step_of, applications(bed, "site1", run.id))).count("reduce") == 1
+
+
+@pytest.mark.slow
+def test_one_session_maps_fingerprints_extracts_and_reduces():
+    with start({"site1": settings({"idle": 120}), "site2": site("embedded")}) as bed:
+        counts = put_words(bed, "in")
+        job = {"combiner": SUM, "reducer": SUM, "reducers": "auto", "balance": False}
+        run = submit(bed, strategy="ecmr", **job)
+        assert run.lines == counted(counts)
+        # The first tries the runtime.
+        assert ["session" in app["name"] for app in applications(bed, "site1", run.id)[1:]] == [
+            True
+        ]
 
 
 @pytest.mark.slow

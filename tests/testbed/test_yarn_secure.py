@@ -57,6 +57,7 @@ def site(image, tmp_path_factory):
 @pytest.fixture(scope="module")
 def without_spnego(site):
     """A job that ran while `rm1` died and `rm2` took over, and the note that it showed."""
+    site.client.doctor()  # The runtime's trial is an application too.
     run = held_job(site, "/tmp/failover")
     site.host.wait_until("ls /tmp/failover.reached")
     site.host.signal("rm1", "KILL")
@@ -93,7 +94,7 @@ def test_a_job_goes_on_through_a_resourcemanager_failover(site, without_spnego):
     assert f"{WEB_PORTS['rm2']}: it is a standby" in note
     assert run.lines == [b"x\t", b"x\t", b"y\t"]
     assert run.report.counters == {"g": {"n": 1}}
-    assert applications(site, run) == [("ecmr", "SUCCEEDED")]
+    wait_until(lambda: applications(site, run) == [("ecmr", "SUCCEEDED")])
 
 
 @pytest.mark.usefixtures("without_spnego")

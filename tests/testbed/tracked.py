@@ -39,7 +39,8 @@ class Tracked:
     def finish(self, mapper="cat", layout=""):
         options = ["-input", "/data/in", "-output", f"/data/{self._job}", "-mapper", mapper]
         submission = Submission({}, [*options, "-numReduceTasks", "0"])
-        application = self._tracker.finish(tag_of(self._job, "step"), layout, lambda: submission)
+        tag = tag_of(self._job, "step")
+        application = self._tracker.finish(tag, layout, lambda: submission, lambda _: False)
         return application and application.final_status
 
     def states(self):

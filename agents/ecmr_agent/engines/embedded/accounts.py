@@ -39,6 +39,9 @@ class Account(Protocol):
     def lend(self, home: Path) -> AbstractContextManager[None]:
         """A context in which the folders in `home` belong to this user."""
 
+    def output_name(self, folder: Path) -> str:
+        """What programs are told of their task's output folder."""
+
     def reveal(self, folder: Path) -> None:
         """Lets the agent read what programs have left in a lent folder."""
 
@@ -62,6 +65,9 @@ class AgentAccount:
 
     def lend(self, home: Path) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def output_name(self, folder: Path) -> str:
+        return str(folder)
 
     def reveal(self, folder: Path) -> None:
         pass
@@ -127,6 +133,9 @@ class JobAccount:
             yield
         finally:
             self._remove_home(home)
+
+    def output_name(self, folder: Path) -> str:
+        return str(folder)
 
     def reveal(self, folder: Path) -> None:
         if not os.access(folder, os.R_OK) or os.listdir(folder):

@@ -141,7 +141,8 @@ class Batch:
             for file in self._work.side_files:
                 (working / file.name).symlink_to(self._shipped / file.name)
             env = inherited_variables() | account.variables(home)
-            env |= task_variables(self._work, self._settings, name, number, str(output))
+            told = account.output_name(output)
+            env |= task_variables(self._work, self._settings, name, number, told)
             env |= {"PWD": str(working), "TMPDIR": str(temporary)}
             with account.lend(home):
                 sorter = Sorter(

@@ -4,6 +4,7 @@ import math
 import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -54,8 +55,11 @@ class EmbeddedEngine:
         *,
         isolation: Grants | None,
         private: Sequence[Path] = (),
+        account: Account | None = None,
+        retries: bool = True,
     ) -> None:
-        self._account: Account = JobAccount(run_as) if run_as else AgentAccount()
+        self._account = account or (JobAccount(run_as) if run_as else AgentAccount())
+        self._retries = retries
         self._state = state.resolve()
         private = [*private, state, *([run_as.folder] if run_as else [])]
         self._launcher = open_sandbox(isolation, private, self._account.user)
@@ -173,6 +177,8 @@ class EmbeddedEngine:
 
     def _tasks(self, work: Work) -> Tasks:
         settings = StreamingSettings.of(work.spec)
+        if not self._retries:
+            settings = replace(settings, map_attempts=1, reduce_attempts=1)
         shipped = self._side_files.prepare(work, self._account.job_folder(work))
         return Tasks(work, settings, shipped, Programs.of(work.spec, settings, shipped))
 

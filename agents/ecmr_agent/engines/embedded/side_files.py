@@ -23,6 +23,8 @@ from ecmr_agent.stop import Stop
 from ecmr_agent.storage.base import Entry, Storage
 from ecmr_agent.storage.local import LocalStorage
 
+SIDE_FILES = "side-files"
+"""In the job's folder. A file that lies there already is not fetched."""
 KEEP_UNUSED_S = 7 * 86400
 # Whatever the agent's umask, programs that run as another user can read their files.
 FOLDER_MODE = 0o755
@@ -37,7 +39,7 @@ class SideFiles:
 
     def prepare(self, work: Work, job_folder: Path) -> Path:
         """The folder that holds them all, so that one script can import another."""
-        folder = job_folder / "side-files"
+        folder = job_folder / SIDE_FILES
         for file in work.side_files:
             self._make_once(folder / file.name, partial(self._copy, file, work))
             folder.chmod(FOLDER_MODE)

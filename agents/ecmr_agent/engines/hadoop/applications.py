@@ -12,10 +12,10 @@ from ecmr_agent.engines.hadoop.client import StreamingClient, Submission
 from ecmr_agent.engines.hadoop.config import HadoopConfig
 from ecmr_agent.engines.hadoop.jobs import StreamingJob, user_properties
 from ecmr_agent.engines.hadoop.logs import stderr_of
-from ecmr_agent.engines.hadoop.nodes.programs import SCRIPT
+from ecmr_agent.engines.hadoop.nodes.programs import PLAN, SCRIPT
 from ecmr_agent.engines.hadoop.reports import Attempt, History
 from ecmr_agent.engines.hadoop.side_files import Shipped
-from ecmr_agent.engines.hadoop.tracking import ForgottenError, Tracker, tag_of
+from ecmr_agent.engines.hadoop.tracking import ForgottenError, Tracker, Watch, tag_of
 from ecmr_agent.engines.hadoop.yarn import Application, Yarn
 from ecmr_agent.engines.remote.account import Account
 from ecmr_agent.engines.task_ends import TaskEnds
@@ -52,17 +52,15 @@ class JobRun:
     work: Work
     job: StreamingJob
     shipped: Sequence[Shipped]
+    watch: Watch
 
     def run(self) -> str:
         """Returns the folder with the job's output."""
-        earlier_attempts = forgotten = 0
+        earlier_attempts, forgotten = self.work.earlier_attempts, 0
         for number in itertools.count():
-            tag = tag_of(self.work.job_id, self.work.step_tag, self.job.name, str(number))
-            output = f"{self.work.folder}/{self.job.name}-{number}"
-            this = _Try(tag, f"{self.work.job_folder}/{tag}", output, earlier_attempts)
-            layout = repr((sorted(self.job.tasks.items()), self.job.options))
+            this = self._try(number, earlier_attempts)
             try:
-                application = self._tracker.finish(tag, layout, partial(self._prepare, this))
+                application = self._finish(this)
             except ForgottenError:
                 if (forgotten := forgotten + 1) == MAX_FORGOTTEN:
                     raise
@@ -79,6 +77,19 @@ class JobRun:
                 raise self._failure(history, application, this)
             earlier_attempts = 1
         raise AssertionError
+
+    def attend(self, number: int) -> Application | None:
+        """Follows the job's application of this number, for as long as the watch wants to."""
+        return self._finish(self._try(number, 0))
+
+    def _try(self, number: int, earlier_attempts: int) -> _Try:
+        tag = tag_of(self.work.job_id, self.work.step_tag, self.job.name, str(number))
+        output = f"{self.work.folder}/{self.job.name}-{number}"
+        return _Try(tag, f"{self.work.job_folder}/{tag}", output, earlier_attempts)
+
+    def _finish(self, this: _Try) -> Application | None:
+        layout = repr((sorted(self.job.tasks.items()), self.job.options))
+        return self._tracker.finish(this.tag, layout, partial(self._prepare, this), self.watch)
 
     @cached_property
     def _tracker(self) -> Tracker:
@@ -97,7 +108,7 @@ class JobRun:
         own = job.properties | self._run_properties(this)
         plan = launch.plan(work, job, self.shipped, own, this.earlier_attempts)
         storage.write(f"{this.folder}/{SCRIPT}", [launch.script()])
-        storage.write(f"{this.folder}/{launch.PLAN}", LineCutter().cut(plan))
+        storage.write(f"{this.folder}/{PLAN}", LineCutter().cut(plan))
 
         properties = PROMPT_CLOSING | user_properties(work.spec, self.config) | own
         # Streaming insists on this option, even where the properties name the input.
@@ -109,7 +120,7 @@ class JobRun:
 
     def _run_properties(self, this: _Try) -> dict[str, str]:
         work, uri = self.work, self.work.storage.uri
-        files = [f"{uri(this.folder)}/{name}#{name}" for name in (SCRIPT, launch.PLAN)]
+        files = [f"{uri(this.folder)}/{name}#{name}" for name in (SCRIPT, PLAN)]
         files += [f"{file.uri}#{file.link}" for file in self.shipped if not file.is_archive]
         archives = [f"{file.uri}#{file.link}" for file in self.shipped if file.is_archive]
         attempts = str(self.job.attempts - this.earlier_attempts)

@@ -42,7 +42,7 @@ def _may_share(work: Work) -> bool:
     """Splits that share a task fail and are tried again together."""
     conf, format = Conf(work.spec.conf), input_format(work.spec)
     return (
-        not isinstance(format, JavaFormat)
+        not (isinstance(format, JavaFormat) or work.earlier_attempts)
         and not (leaves_out_input(conf) or conf.flag(BISECT))
         and StreamingSettings.of(work.spec).map_attempts >= BATCH_ATTEMPTS
     )

@@ -3,21 +3,22 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import cast
 
-from ecmr.errors import EcmrError, StoppedError
-from ecmr_agent.engines.base import Observer, SideFile, Work
+from ecmr.errors import EcmrError
+from ecmr_agent.engines.base import SideFile, Work
 from ecmr_agent.engines.hadoop.applications import JobRun
 from ecmr_agent.engines.hadoop.client import StreamingClient
 from ecmr_agent.engines.hadoop.config import HadoopConfig
 from ecmr_agent.engines.hadoop.jobs import StreamingJob, in_one_container, user_properties
 from ecmr_agent.engines.hadoop.side_files import Shipped, SideFiles, evict_old
-from ecmr_agent.engines.hadoop.tracking import patience_of, tag_of
-from ecmr_agent.engines.hadoop.uber import GUESSED_S_PER_BYTE, OWN_S_PER_BYTE, Pace, Shape
-from ecmr_agent.engines.hadoop.yarn import Yarn
+from ecmr_agent.engines.hadoop.tracking import Watch, patience_of, tag_of
+from ecmr_agent.engines.hadoop.uber import Pace, Shape, Speeds, TooSlowError
+from ecmr_agent.engines.hadoop.waiting import WaitingSessions
+from ecmr_agent.engines.hadoop.yarn import Application, Yarn
 from ecmr_agent.engines.remote.account import Account
 from ecmr_agent.stop import Stop
 from ecmr_agent.storage.hdfs import HdfsStorage
@@ -26,7 +27,10 @@ log = logging.getLogger(__name__)
 
 TASK_MEMORY_MB = 1024
 RECOUNT_SLOTS_S = 60
-REMEMBERED_PROGRAMS = 1000
+# By then, a job that has no master, or has reported no work, may lack the room that sessions hold.
+QUEUED_S = 2
+STARVED_S, STARVED_PROGRESS = 20, 0.051
+SESSION_END_S = 15
 
 
 class Cluster:
@@ -40,8 +44,8 @@ class Cluster:
         self._slots = config.slots
         self._recount_at = 0.0
         self._recount: threading.Thread | None = None
-        self._slow_programs: dict[object, float] = {}
-        """Seconds per byte, of those that were too slow for one container."""
+        self.speeds = Speeds()
+        self.waiting = WaitingSessions(config.idle)
 
     def account(self, submitter: str) -> Account:
         return Account(self.storage.config, submitter)
@@ -76,7 +80,7 @@ class Cluster:
 
     def run(self, work: Work, job: StreamingJob) -> str:
         """Returns the folder with the job's output."""
-        if job.spare_maps:
+        if job.spare_maps or work.earlier_attempts:
             # In one container a task gets one attempt, and its failure ends the others.
             return self._run(work, in_one_container(job, False))
         if "mapreduce.job.ubertask.enable" in user_properties(work.spec, self.config):
@@ -84,54 +88,66 @@ class Cluster:
         if (limit := self.config.uber_below) is not None:
             return self._run(work, in_one_container(job, job.input_bytes < limit))
         shape = Shape(job.count("m"), job.count("r"), job.input_bytes, self.slots(work))
-        programs = (*job.commands.values(), *(file.path for file in work.side_files))
+        commands = job.commands.values()
         # After the agent's restart, this file shows which of the two jobs to take up.
         mark = f"{self.inputs_folder(work, job.name)}-spread"
         if not work.storage.stat(mark):
-            guess = GUESSED_S_PER_BYTE if job.commands else OWN_S_PER_BYTE
-            if not shape.suits_one_container(self._slow_programs.get(programs, guess)):
+            if not shape.suits_one_container(self.speeds.s_per_byte(work, commands)):
                 return self._run(work, in_one_container(job, False))
-            pace = Pace(shape, time.monotonic())
-            if output := self._run_while_fast(work, in_one_container(job, True), pace, mark):
-                return output
-            if len(self._slow_programs) >= REMEMBERED_PROGRAMS:
-                self._slow_programs.clear()
-            if job.commands:
-                self._slow_programs[programs] = pace.work_s / max(job.input_bytes, 1)
+            pace = Pace(shape)
+
+            def check_pace(progress: float) -> None:
+                if progress and pace.should_spread(shape.mapped(progress), time.monotonic()):
+                    work.storage.write(mark, [])
+                    raise TooSlowError
+
+            try:
+                return self._run(work, in_one_container(job, True), check_pace)
+            except TooSlowError:
+                self.speeds.remember(work, commands, pace)
         return self._run(work, in_one_container(replace(job, name=f"{job.name}-spread"), False))
 
-    def release(self, job_id: str, submitter: str) -> None:
-        tag = tag_of(job_id)
+    def attend(
+        self, work: Work, job: StreamingJob, number: int, watch: Watch
+    ) -> Application | None:
+        """See `JobRun.attend`."""
+        return self._job_run(work, job, watch).attend(number)
+
+    def release(self, job_id: str, submitter: str, *, had_session: bool) -> None:
+        tag, account = tag_of(job_id), self.account(submitter)
+        self.waiting.end(job_id)
         if self._client.has_had_turn(tag):
             with self._client.turn(tag, Stop()):
-                self._yarn.kill_tagged(self.account(submitter), tag, self._client.kill)
+                # A session that ends by itself stands in YARN's list as a success.
+                self._yarn.kill_tagged(account, tag, self._client.kill, SESSION_END_S * had_session)
                 self._client.forget(tag)
             evict_old(self.storage.for_user(submitter), f"{self.home(submitter)}/files")
 
-    def _run_while_fast(self, work: Work, job: StreamingJob, pace: Pace, mark: str) -> str | None:
-        """Returns None if the job was ended, as it would be faster in many containers."""
-        stop = Stop()
+    def _run(
+        self, work: Work, job: StreamingJob, check: Callable[[float], None] = lambda _: None
+    ) -> str:
+        def watch(application: Application) -> bool:
+            work.observer.progress(application.progress)
+            check(application.progress)
+            if application.progress < STARVED_PROGRESS and time.monotonic() > starved_at:
+                self.waiting.end()
+            return False
 
-        class Watching:
-            def __getattr__(self, name: str) -> object:
-                return getattr(work.observer, name)
+        starved_at = time.monotonic() + STARVED_S
+        return self._job_run(work, job, watch).run()
 
-            def progress(self, fraction: float) -> None:
-                work.observer.progress(fraction)
-                if pace.should_spread(fraction, time.monotonic()):
-                    work.storage.write(mark, [])
-                    stop.request()
+    def _job_run(self, work: Work, job: StreamingJob, watch: Watch) -> JobRun:
+        first_seen = cache(time.monotonic)
 
-        try:
-            with work.stop.calling(stop.request):
-                return self._run(replace(work, stop=stop, observer=cast(Observer, Watching())), job)
-        except StoppedError:
-            work.stop.check()
-            return None
+        def making_room(application: Application) -> bool:
+            if application.is_queued and time.monotonic() - first_seen() > QUEUED_S:
+                self.waiting.end()
+            return watch(application)
 
-    def _run(self, work: Work, job: StreamingJob) -> str:
         account, shipped = self.account(work.submitter), self.ship(work, job.own_files)
-        return JobRun(self.config, self._yarn, self._client, account, work, job, shipped).run()
+        return JobRun(
+            self.config, self._yarn, self._client, account, work, job, shipped, making_room
+        )
 
     def _count_slots(self, yarn: Yarn, account: Account, stop: Stop) -> int:
         metrics = yarn.metrics(account, stop)

@@ -10,22 +10,28 @@ from ecmr_agent.engines.hadoop.containers import Containers, ready
 from ecmr_agent.engines.hadoop.jobs import merging_reduce_job
 from ecmr_agent.engines.hadoop.nodes.combining import CombinePartition
 from ecmr_agent.engines.variables import TaskName
-from ecmr_agent.runs.selection import Selection, total_size
+from ecmr_agent.runs.selection import Selection
 from ecmr_agent.runs.store import Run
 
 # Each container reads all the runs, and passes over the other containers' keys.
 MAX_CONTAINERS = 8
 
 
+def pays(work: Work, runs: Sequence[Run]) -> bool:
+    """Tells whether so many jobs wrote the runs that a further one is worth its start."""
+    return work.spec.incremental and round(sum(1 / run.partitions for run in runs), 6) > 1
+
+
+def container_count(containers: Containers, work: Work, runs: Sequence[Run]) -> int:
+    return min(containers.count_for(work, sum(run.size for run in runs)), MAX_CONTAINERS)
+
+
 def combine(containers: Containers, work: Work, runs: Sequence[Run]) -> list[Run]:
-    """Returns the runs as they are, unless so many jobs wrote them that a further one pays."""
-    jobs = sum(1 / run.partitions for run in runs)
-    if not (work.spec.incremental and work.spec.combiner and round(jobs, 6) > 1):
-        return list(runs)
+    """Returns the runs as they are if the nodes cannot run the runtime."""
     if not (runtime := containers.runtime_for(work, math.inf)):
         return list(runs)
     inputs, settings = list(map(Selection.of, runs)), StreamingSettings.of(work.spec)
-    count = min(containers.count_for(work, total_size(inputs)), MAX_CONTAINERS)
+    count = container_count(containers, work, runs)
     tasks = [[CombinePartition(inputs, settings, number, count)] for number in range(count)]
     job = merging_reduce_job(
         work.spec.model_copy(update={"reducer": work.spec.combiner}),

@@ -33,6 +33,8 @@ class HadoopConfig(Model):
     """Tasks that run at once. Default: from the cluster's cores and memory."""
     uber_below: Size | None = None
     """A step with less input runs in one container. Default: one that is faster so."""
+    idle: Duration = 120
+    """How long a job's session waits for the next step. With 0, each step is a YARN job."""
     runtime: Literal["ship", "none"] | NamedRuntime = "ship"
     """The Python that runs ECMR's own tasks on the nodes. Default: a copy of the agent's."""
     work_on_agent_below: Size = 128 * MIB

@@ -26,6 +26,8 @@ from ecmr_agent.runs.task import Task, stored_bytes
 CALLS_AT_ONCE = 8
 # A container with less to do spends most of its time starting.
 BYTES_PER_CONTAINER = 128 * MIB
+# Nodes that cannot reach WebHDFS at all should not hold up a job for its whole `site_timeout`.
+TRIAL_WAIT_S = 10
 
 _CA_LINK = "ecmr-ca"
 _QUEUE = "mapreduce.job.queuename"
@@ -65,7 +67,7 @@ class Containers:
         return max(min(size // least, self._cluster.slots(work)), 1)
 
     def run(self, work: Work, runtime: Runtime, tasks: Sequence[Task[R]]) -> list[R]:
-        """A restarted agent runs the tasks again, as they may name files that it has lost."""
+        """The job has a new name each time, so no restarted agent takes it up."""
         sizes = list(map(stored_bytes, tasks))
         groups = balanced(sizes, min(self.count_for(work, sum(sizes)), len(tasks)))
         shares = [[tasks[number] for number in group] for group in groups]
@@ -90,8 +92,21 @@ class Containers:
 
         These are its reduce tasks, which share one packer, or else its map tasks.
         """
+        storage, kind, job = work.storage, _kind_of(job), self.posted(work, runtime, job, packers)
+        paths = part_files(work, job, kind, self._cluster.run(work, job))
+        storage.delete(self._cluster.inputs_folder(work, job.name))
+
+        def read(number: int) -> bytes:
+            return b"".join(storage.read(paths[number])) if number in paths else b""
+
+        return in_parallel(read, range(job.count(kind)), CALLS_AT_ONCE, work.stop)
+
+    def posted(
+        self, work: Work, runtime: Runtime, job: StreamingJob, packers: Sequence[Packer]
+    ) -> StreamingJob:
+        """Uploads the containers' tasks, and returns the job that runs them."""
         storage, folder = work.storage, self._cluster.inputs_folder(work, job.name)
-        uploads, kind = wire.Uploads(work.store, folder), "r" if job.count("r") else "m"
+        uploads, kind = wire.Uploads(work.store, folder), _kind_of(job)
 
         def upload(number: int) -> None:
             # A job from before the agent's restart may be reading it.
@@ -101,14 +116,7 @@ class Containers:
         in_parallel(upload, range(len(packers)), CALLS_AT_ONCE, work.stop)
         if kind == "m" and not storage.stat(lines := self.lines(work, job.name)):
             storage.write(lines, [b"task\n" * len(packers)])
-        job = self.with_runtime(work, runtime, job, folder, shared=kind == "r")
-        paths = part_files(work, job, kind, self._cluster.run(work, job))
-        storage.delete(folder)
-
-        def read(number: int) -> bytes:
-            return b"".join(storage.read(paths[number])) if number in paths else b""
-
-        return in_parallel(read, range(job.count(kind)), CALLS_AT_ONCE, work.stop)
+        return self.with_runtime(work, runtime, job, folder, shared=kind == "r")
 
     def results(
         self, work: Work, tasks: Sequence[wire.Tasks], outputs: Sequence[bytes]
@@ -127,7 +135,8 @@ class Containers:
             files.append(self._authorities(settings.ca_file))
         account = self._cluster.account(work.submitter)
         access = account.node_access(Path(_CA_LINK) if settings.ca_file else None)
-        needs_token, patience_s = bool(settings.kerberos), work.spec.site_timeout
+        needs_token = bool(settings.kerberos)
+        patience_s = min(work.spec.site_timeout, runtime.patience_s)
         order = Order(access, needs_token, folder, shared, work.store.overflow, patience_s)
         properties = {
             ORDER_PROPERTY: order.encode(),
@@ -148,9 +157,11 @@ class Containers:
             raise UnfitRuntimeError(f"the runtime's archive {file.path} is missing")
         # The job's own settings, such as too little memory, must not count against the runtime.
         queue = {name: value for name, value in work.spec.conf.items() if name == _QUEUE}
-        work = replace(work, spec=work.spec.model_copy(update={"conf": queue}))
+        work = replace(work, spec=work.spec.model_copy(update={"conf": queue}), earlier_attempts=0)
         try:
-            (digest,) = self.run(work, runtime, [TryNode(modules)])
+            (digest,) = self.run(
+                work, replace(runtime, patience_s=TRIAL_WAIT_S), [TryNode(modules)]
+            )
         except ProgramError as error:
             words = error.stderr.decode(errors="replace").partition("Error: java.")[0]
             cause = words.strip().rpartition("\n")[2][:300] or error
@@ -171,3 +182,8 @@ def balanced(sizes: Sequence[int], count: int) -> list[list[int]]:
         total, members = groups[0]
         heapq.heapreplace(groups, (total + sizes[number], [*members, number]))
     return [members for _, members in groups]
+
+
+def _kind_of(job: StreamingJob) -> str:
+    """Returns which of the job's tasks start the runtime."""
+    return "r" if job.count("r") else "m"

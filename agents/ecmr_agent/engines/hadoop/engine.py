@@ -1,12 +1,13 @@
 """The hadoop engine: runs a site's programs, and its larger own tasks, as Streaming jobs."""
 
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from ecmr.errors import BadRequestError, UnavailableError
-from ecmr.streaming.settings import normalise
+from ecmr.streaming.settings import StreamingSettings, normalise
 from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, Work
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.engines.hadoop import combining, mapping, reducing
@@ -16,17 +17,24 @@ from ecmr_agent.engines.hadoop.config import HadoopConfig
 from ecmr_agent.engines.hadoop.containers import Containers
 from ecmr_agent.engines.hadoop.jobs import user_properties
 from ecmr_agent.engines.hadoop.on_agent import reduce_on_agent
+from ecmr_agent.engines.hadoop.sessions import Errand, Sessions, parts_folder
 from ecmr_agent.engines.hadoop.tracking import patience_of
+from ecmr_agent.engines.hadoop.uber import JOB_S
+from ecmr_agent.engines.remote import programs
+from ecmr_agent.engines.remote.outcomes import take_parts, tell
 from ecmr_agent.engines.remote.placement import beside_their_runs
 from ecmr_agent.engines.sandbox.config import Grants
 from ecmr_agent.machine import usable_cores
-from ecmr_agent.runs.selection import total_size
+from ecmr_agent.runs.selection import Selection, total_size
 from ecmr_agent.runs.store import Run
 from ecmr_agent.runs.task import FollowUp, Task, stored_bytes
 from ecmr_agent.storage.base import Storage
+from ecmr_agent.storage.formats.choice import input_format
+from ecmr_agent.storage.formats.java import JavaFormat
 from ecmr_agent.storage.hdfs import HdfsStorage
 
-STARTUP_S = 10
+# A call to a session that is waiting repays so many times less work than a YARN job does.
+WAITING_SESSION_FACTOR = 16
 
 R = TypeVar("R")
 
@@ -53,6 +61,7 @@ class HadoopEngine:
         self._config = config
         self._cluster = Cluster(config, state, storage)
         self._containers = Containers(self._cluster, state)
+        self._sessions = Sessions(self._cluster, self._containers)
         self.disk_allowance: float = config.keep_on_agent
         on_agent = bool(config.reduce_on_agent_below)
         self._embedded = EmbeddedEngine(
@@ -67,7 +76,7 @@ class HadoopEngine:
             self.isolation += f"; on the agent's machine, {self._embedded.isolation}"
 
     def capacity(self) -> Capacity:
-        return Capacity(self._cluster.recent_slots(), STARTUP_S, overlaps=False)
+        return Capacity(self._cluster.recent_slots(), JOB_S, overlaps=False)
 
     def staging_folder(self, submitter: str) -> str:
         return f"{self._cluster.home(submitter)}/jobs"
@@ -99,30 +108,103 @@ class HadoopEngine:
         combine_each: bool,
         follow_up: FollowUp[R] | None = None,
     ) -> list[Run]:
-        return mapping.map_to_runs(
-            self._cluster, self._containers, work, tasks, combine_each, follow_up
-        )
+        def as_jobs(work: Work) -> list[Run]:
+            return mapping.map_to_runs(
+                self._cluster, self._containers, work, tasks, combine_each, follow_up
+            )
+
+        if not _is_read_in_sessions(work):
+            return as_jobs(work)
+        task = programs.Map(tasks, combine_each, combine_all=not combine_each)
+        errand = _mapping(work, task, tasks, work.spec.combiner, reduces=1)
+        return self._runs(work, errand, as_jobs)
 
     def map_only(self, work: Work, tasks: Sequence[MapTask]) -> list[str]:
-        return mapping.map_only(self._cluster, self._containers, work, tasks)
+        as_jobs = partial(mapping.map_only, self._cluster, self._containers, tasks=tasks)
+        if not _is_read_in_sessions(work):
+            return as_jobs(work)
+        return self._parts(work, _mapping(work, programs.MapOnly(tasks), tasks), as_jobs)
 
     def combine(self, work: Work, runs: Sequence[Run]) -> list[Run]:
-        return combining.combine(self._containers, work, runs)
+        if not (work.spec.combiner and combining.pays(work, runs)):
+            return list(runs)
+        inputs, settings = list(map(Selection.of, runs)), StreamingSettings.of(work.spec)
+        count, size = combining.container_count(self._containers, work, runs), total_size(inputs)
+        task, commands = programs.Combine(0, inputs), [work.spec.combiner]
+        errand = Errand("combine", [task], count, size, commands, settings.reduce_attempts)
+        return self._runs(work, errand, partial(combining.combine, self._containers, runs=runs))
 
     def reduce(self, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
-        if sum(total_size(task.inputs) for task in tasks) < self._config.reduce_on_agent_below:
+        size, settings = (
+            sum(total_size(one.inputs) for one in tasks),
+            StreamingSettings.of(work.spec),
+        )
+        if size < self._config.reduce_on_agent_below:
             return reduce_on_agent(self._embedded, work, tasks)
-        return reducing.reduce(self._cluster, self._containers, work, tasks)
+        as_jobs = partial(reducing.reduce, self._cluster, self._containers, tasks=tasks)
+        commands = [work.spec.reducer] if work.spec.reducer and not settings.aggregate else []
+        if not commands and size < self._config.work_on_agent_below:
+            return as_jobs(work)
+        task, attempts = programs.Reduce(tasks), settings.reduce_attempts
+        errand = Errand("reduce", [task], len(tasks), size, commands, attempts)
+        return self._parts(work, errand, as_jobs)
 
     def run(self, work: Work, tasks: Sequence[Task[R]]) -> list[R]:
-        on_agent = partial(self._embedded.run, work)
-        if not (runtime := self._containers.runtime_for(work, sum(map(stored_bytes, tasks)))):
+        on_agent, size = partial(self._embedded.run, work), sum(map(stored_bytes, tasks))
+        weight = size * (WAITING_SESSION_FACTOR if size and self._sessions.is_waiting(work) else 1)
+        if not (runtime := self._containers.runtime_for(work, weight)):
             return on_agent(tasks)
-        return beside_their_runs(tasks, on_agent, partial(self._containers.run, work, runtime))
+
+        def as_job(own: Sequence[Task[R]], work: Work) -> list[R]:
+            if size < self._config.work_on_agent_below:
+                return on_agent(own)
+            return self._containers.run(work, runtime, own)
+
+        def on_cluster(own: Sequence[Task[R]]) -> list[R]:
+            count = min(self._containers.count_for(work, size), len(own))
+            # A restarted agent runs the tasks again, as they may name files that it has lost.
+            errand = Errand(uuid.uuid4().hex, own, count, size)
+            return self._sessions.or_jobs(work, errand, list, partial(as_job, own))
+
+        return beside_their_runs(tasks, on_agent, on_cluster)
 
     def evict_unused(self) -> None:
         self._embedded.evict_unused()
 
     def release(self, job_id: str, submitter: str) -> None:
         self._embedded.release(job_id, submitter)
-        self._cluster.release(job_id, submitter)
+        self._cluster.release(job_id, submitter, had_session=self._sessions.forget(job_id))
+
+    def _runs(self, work: Work, errand: Errand, as_jobs: Callable[[Work], list[Run]]) -> list[Run]:
+        def take(outcomes: list[programs.Outcome]) -> list[Run]:
+            (outcome,) = outcomes
+            tell(work, outcome, parts_folder(work))
+            return outcome.runs
+
+        return self._sessions.or_jobs(work, errand, take, as_jobs)
+
+    def _parts(self, work: Work, errand: Errand, as_jobs: Callable[[Work], list[str]]) -> list[str]:
+        def take(outcomes: list[programs.Outcome]) -> list[str]:
+            (outcome,) = outcomes
+            tell(work, outcome, parts_folder(work))
+            return take_parts(work, outcomes, parts_folder(work))
+
+        return self._sessions.or_jobs(work, errand, take, as_jobs)
+
+
+def _is_read_in_sessions(work: Work) -> bool:
+    """A session has the usual runtime, which reads neither tables nor through Java classes."""
+    format = input_format(work.spec)
+    return not (isinstance(format, JavaFormat) or format.heavy_modules)
+
+
+def _mapping(
+    work: Work,
+    task: programs.ProgramTask,
+    splits: Sequence[MapTask],
+    combiner: str | None = None,
+    reduces: int = 0,
+) -> Errand:
+    size, attempts = sum(one.length for one in splits), StreamingSettings.of(work.spec).map_attempts
+    commands = list(filter(None, [work.spec.mapper, combiner]))
+    return Errand("map", [task], len(splits), size, commands, attempts, reduces)

@@ -200,6 +200,14 @@ def task_job(name: str, containers: int, size: int, lines_uri: str) -> Streaming
     )
 
 
+def session_job(lines_uri: Callable[[str], str]) -> StreamingJob:
+    """Starts ECMR's runtime once, in the application master's container."""
+    job = task_job("session", 1, 0, lines_uri("session"))
+    # The runtime times each program itself, and the agent decides what follows a loss.
+    properties = {"mapreduce.task.timeout": "600000", "mapreduce.am.max-attempts": "1"}
+    return in_one_container(replace(job, properties=job.properties | properties, attempts=1), True)
+
+
 def with_spare_maps(job: StreamingJob, spare: int) -> StreamingJob:
     """Lets at least this many of the job's map tasks fail."""
     percent = min(math.ceil(100 * spare / job.count("m")), 100)

@@ -15,8 +15,6 @@ from ecmr_agent.engines.hadoop.nodes.programs import SCRIPT
 from ecmr_agent.engines.hadoop.side_files import Shipped
 from ecmr_agent.engines.variables import INPUT_PROPERTIES, TaskName, task_variables
 
-PLAN = "ecmr-plan"
-
 Order = tuple[str, str]
 
 

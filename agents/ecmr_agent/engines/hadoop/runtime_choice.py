@@ -1,6 +1,7 @@
 """Knows which Python the containers run, and whether the cluster's nodes can run it."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ class Runtime:
     """From the container's folder."""
     libraries: str = ""
     """Likewise: a folder of shared libraries that it needs."""
+    patience_s: float = math.inf
+    """The longest that it waits for HDFS, whatever the job allows."""
 
 
 class RuntimeChoice:

@@ -10,11 +10,17 @@ from ecmr.errors import EcmrError, StoppedError, UnavailableError
 from ecmr_agent.engines.base import Work
 from ecmr_agent.engines.hadoop import reports
 from ecmr_agent.engines.hadoop.client import StreamingClient, Submission
-from ecmr_agent.engines.hadoop.yarn import WAITING_STATES, Application, Yarn
+from ecmr_agent.engines.hadoop.yarn import Application, Yarn
 from ecmr_agent.engines.remote.account import Account
 from ecmr_agent.storage.patience import Patience
 
 QUIET_WAIT_SECONDS = 3
+
+Watch = Callable[[Application], bool]
+"""Sees each report on a live application. True: let it run on, and follow it no further.
+
+A `StoppedError` from it ends the application.
+"""
 
 
 class QueueTimeoutError(UnavailableError):
@@ -46,7 +52,7 @@ class Tracker:
         return self.yarn.within(patience_of(self.work))
 
     def finish(
-        self, tag: str, layout: str, prepare: Callable[[], Submission]
+        self, tag: str, layout: str, prepare: Callable[[], Submission], watch: Watch
     ) -> Application | None:
         """Returns the ended application with this tag. `prepare` uploads what a new one needs.
 
@@ -62,7 +68,7 @@ class Tracker:
                 elif application.final_status == "KILLED" or layout_tag not in application.tags:
                     self._kill(tag)
                     return None
-            application = self._follow(application)
+            application = self._follow(application, watch)
         except (StoppedError, QueueTimeoutError):
             self._kill(tag)
             raise
@@ -109,14 +115,13 @@ class Tracker:
             " and YARN must have the same `auth_to_local` rules as HDFS"
         )
 
-    def _follow(self, application: Application) -> Application:
+    def _follow(self, application: Application, watch: Watch) -> Application:
         work, started = self.work, time.monotonic()
         # Only pauses count, so that an outage is never taken for a full queue.
         queued_s = 0.0
-        while application.is_live:
+        while application.is_live and not watch(application):
             pause, note = min(0.2 + (time.monotonic() - started) / 100, 2), None
-            is_queued = application.state in WAITING_STATES and not application.placed
-            queued_s = queued_s + pause if is_queued else 0
+            queued_s = queued_s + pause if application.is_queued else 0
             if queued_s > QUIET_WAIT_SECONDS:
                 note = (
                     f"{application.id} waits in the YARN queue {application.queue}:"
@@ -125,7 +130,6 @@ class Tracker:
                 if queued_s > work.spec.site_timeout:
                     raise QueueTimeoutError(f"after site_timeout, {note}")
             work.observer.waiting(note)
-            work.observer.progress(application.progress)
             work.stop.pause(pause)
             if not (now := self.patient_yarn.application(self.account, application.id, work.stop)):
                 raise ForgottenError(

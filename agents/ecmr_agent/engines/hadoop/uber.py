@@ -1,10 +1,15 @@
-"""Decides whether a Streaming job runs in one container, by the time that either way would take."""
+"""Decides whether a step runs in one container, by the time that either way would take."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ecmr.errors import StoppedError
 from ecmr.model import MIB
+from ecmr_agent.engines.base import Work
 
+JOB_S = 10
+"""The fixed cost of a YARN job."""
 CONTAINER_S = 3
 """From asking YARN for a container until its task starts."""
 TASK_S = 0.3
@@ -16,6 +21,11 @@ OWN_S_PER_BYTE = 1 / (64 * MIB)
 _SWITCH_GAIN = 2
 # Hadoop's shares of a job's progress, for setting up and for its tasks.
 _SETUP, _TASKS = 0.05, 0.9
+REMEMBERED_PROGRAMS = 1000
+
+
+class TooSlowError(StoppedError):
+    """The step would end sooner if it started again in many containers."""
 
 
 @dataclass(frozen=True)
@@ -31,28 +41,58 @@ class Shape:
         return work_s / max(min(self.maps, self.slots), 1) + waves * CONTAINER_S
 
     def suits_one_container(self, s_per_byte: float) -> bool:
+        return self.reduces <= 1 and self._gain_of_spreading(s_per_byte) <= 0
+
+    def suits_session(self, s_per_byte: float) -> bool:
+        """A session saves a job: this step's if it is running already, or else the next one's."""
+        return self._gain_of_spreading(s_per_byte) <= JOB_S
+
+    def mapped(self, progress: float) -> float:
+        """Returns the share of the maps that a job in uber mode has done at Hadoop's `progress`."""
+        return (progress - _SETUP) / _TASKS * (1 + bool(self.reduces))
+
+    def _gain_of_spreading(self, s_per_byte: float) -> float:
         work_s = self.maps * TASK_S + self.input_bytes * s_per_byte
-        return self.reduces <= 1 and work_s <= self.spread_seconds(work_s)
+        return work_s - self.spread_seconds(work_s)
 
 
 class Pace:
-    """Follows a job in one container, whose programs may be far slower than was guessed."""
+    """Follows a step in one container, whose programs may be far slower than was guessed."""
 
-    def __init__(self, shape: Shape, submitted_at: float) -> None:
+    def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self._submitted_at = submitted_at
         self._started_at: float | None = None
-        self.work_s = 0.0
-        """The latest estimate for all its maps."""
+        self.s_per_byte = 0.0
+        """The latest estimate."""
 
-    def should_spread(self, progress: float, now: float) -> bool:
-        if not progress:
-            return False
+    def should_spread(self, done: float, now: float) -> bool:
+        """Is asked from the time when the first task starts."""
         if self._started_at is None:
             self._started_at = now
         shape, elapsed = self._shape, now - self._started_at
-        startup = self._started_at - self._submitted_at
-        done = (progress - _SETUP) / _TASKS * (1 + bool(shape.reduces))
-        self.work_s = elapsed / max(done, 1 / shape.maps)
-        anew_s = startup + shape.spread_seconds(self.work_s)
-        return elapsed > max(startup, CONTAINER_S) and self.work_s - elapsed > _SWITCH_GAIN * anew_s
+        work_s = elapsed / max(done, 1 / shape.maps)
+        self.s_per_byte = work_s / max(shape.input_bytes, 1)
+        anew_s = JOB_S + shape.spread_seconds(work_s)
+        return elapsed > JOB_S and work_s - elapsed > _SWITCH_GAIN * anew_s
+
+
+class Speeds:
+    """Remembers the programs that were too slow for one container."""
+
+    def __init__(self) -> None:
+        self._slow: dict[frozenset[str], float] = {}
+
+    def s_per_byte(self, work: Work, commands: Iterable[str]) -> float:
+        if not (programs := _programs(work, commands)):
+            return OWN_S_PER_BYTE
+        return self._slow.get(programs, GUESSED_S_PER_BYTE)
+
+    def remember(self, work: Work, commands: Iterable[str], pace: Pace) -> None:
+        if len(self._slow) >= REMEMBERED_PROGRAMS:
+            self._slow.clear()
+        self._slow[_programs(work, commands)] = pace.s_per_byte
+
+
+def _programs(work: Work, commands: Iterable[str]) -> frozenset[str]:
+    named = frozenset(commands)
+    return named and named.union(file.path for file in work.side_files)

@@ -54,6 +54,10 @@ class Application:
     def is_live(self) -> bool:
         return self.state in LIVE_STATES
 
+    @property
+    def is_queued(self) -> bool:
+        return self.state in WAITING_STATES and not self.placed
+
 
 @dataclass
 class _Session:
@@ -110,6 +114,7 @@ class Yarn:
         account: Account,
         tag: str,
         otherwise: Callable[[Account, Sequence[str]], None] | None = None,
+        grace_s: float = 0,
     ) -> None:
         """Returns when they have ended. `otherwise` kills those that the web service will not."""
         stop = Stop()
@@ -117,6 +122,9 @@ class Yarn:
         def live() -> list[str]:
             return [one.id for one in self.tagged(account, tag, stop) if one.is_live]
 
+        deadline = time.monotonic() + grace_s
+        while time.monotonic() < deadline and live():
+            stop.pause(0.2)
         refused = [id for id in live() if not self._kill(account, id)]
         if refused and otherwise:
             otherwise(account, refused)

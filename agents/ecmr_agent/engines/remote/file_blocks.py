@@ -9,7 +9,7 @@ from ecmr_agent.storage.base import BLOCK_BYTES
 
 class FileBlocks(Sequence[bytes]):
     def __init__(self, path: Path, stop: Stop) -> None:
-        self._path = path
+        self.path = path
         self._stop = stop
         self._starts = range(0, path.stat().st_size, BLOCK_BYTES)
 
@@ -18,6 +18,6 @@ class FileBlocks(Sequence[bytes]):
 
     def __getitem__(self, number: int) -> bytes:  # type: ignore[override]
         self._stop.check()
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             file.seek(self._starts[number])
             return file.read(BLOCK_BYTES)

@@ -4,17 +4,18 @@ import os
 import posixpath
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ecmr.errors import ProgramError
 from ecmr.model import MIB
 from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, SideFile, Work
 from ecmr_agent.engines.embedded.engine import FEW_RUNS
+from ecmr_agent.engines.remote import programs
 from ecmr_agent.engines.remote.file_blocks import FileBlocks
+from ecmr_agent.engines.remote.outcomes import take_parts, tell
 from ecmr_agent.engines.remote.placement import beside_their_runs
 from ecmr_agent.engines.remote.trial import TryNode
 from ecmr_agent.engines.sandbox.config import Grants
@@ -23,7 +24,6 @@ from ecmr_agent.engines.spark.config import SparkConfig
 from ecmr_agent.engines.spark.key_search import SearchByTasks
 from ecmr_agent.engines.spark.launch import Launch
 from ecmr_agent.engines.spark.messages import Place
-from ecmr_agent.engines.spark.nodes import programs
 from ecmr_agent.engines.spark.nodes.orders import NodeSettings, Order
 from ecmr_agent.engines.spark.sessions import Session, Sessions
 from ecmr_agent.engines.spark.site_storage import SiteStorage
@@ -43,8 +43,6 @@ KEEP_ON_AGENT = 512 * MIB
 # Cutting runs into ranges of keys reads them twice more, which smaller ranges do not repay.
 MIN_RANGE_BYTES = 8 * MIB
 ENCLOSED_SIDE_BYTES = MIB // 4
-
-_AGENTS_OWN = {"storage", "folder", "job_folder", "store", "scratch", "stop", "observer"}
 
 R = TypeVar("R")
 Placed = tuple[programs.ProgramTask, int, Place | None]
@@ -100,7 +98,7 @@ class SparkEngine:
         self._storage.make_home(work)
         # Safe mode and a denied folder show now, before any data moves.
         work.storage.make_folder(work.job_folder)
-        self._side_files(work)
+        self._side_files(work, self._enclosed(work))
 
     def place_of_own_tasks(self, work: Work) -> str | None:
         self._on_spark(work, [TryNode()])
@@ -114,11 +112,11 @@ class SparkEngine:
         combine_each: bool,
         follow_up: FollowUp[R] | None = None,
     ) -> list[Run]:
-        placed = [self._mapping(programs.Map(task, combine_each), task) for task in tasks]
+        placed = [self._mapping(programs.Map([task], combine_each), task) for task in tasks]
         return self._runs(work, placed)
 
     def map_only(self, work: Work, tasks: Sequence[MapTask]) -> list[str]:
-        return self._parts(work, [self._mapping(programs.MapOnly(task), task) for task in tasks])
+        return self._parts(work, [self._mapping(programs.MapOnly([one]), one) for one in tasks])
 
     def combine(self, work: Work, runs: Sequence[Run]) -> list[Run]:
         has_combiner = work.spec.combiner or StreamingSettings.of(work.spec).aggregate
@@ -130,7 +128,8 @@ class SparkEngine:
         return self._runs(work, placed)
 
     def reduce(self, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
-        return self._parts(work, [self._merging(programs.Reduce(one), one.inputs) for one in tasks])
+        placed = [self._merging(programs.Reduce([task]), task.inputs) for task in tasks]
+        return self._parts(work, placed)
 
     def run(self, work: Work, tasks: Sequence[Task[R]]) -> list[R]:
         def on_agent(own: Sequence[Task[R]]) -> list[R]:
@@ -165,22 +164,7 @@ class SparkEngine:
         return [run for outcome in self._outcomes(work, placed) for run in outcome.runs]
 
     def _parts(self, work: Work, placed: Sequence[Placed]) -> list[str]:
-        def publish(part: programs.StoredFile) -> str:
-            path = self._take(work, part, posixpath.basename(part.name))
-            work.observer.digested(path, part.digest)
-            return path
-
-        parts = [part for outcome in self._outcomes(work, placed) for part in outcome.parts]
-        return in_parallel(publish, parts, calls.UPLOADS_AT_ONCE, work.stop)
-
-    def _take(self, work: Work, file: programs.StoredFile, name: str) -> str:
-        """Moves the file of the attempt that counts into the step's folder."""
-        folder, target = self._storage.parts_folder(work), f"{work.folder}/{name}"
-        if folder != work.folder:
-            work.storage.make_folder(work.folder)
-        work.storage.delete(target)
-        work.storage.rename(f"{folder}/{file.key}", target)
-        return target
+        return take_parts(work, self._outcomes(work, placed), self._storage.parts_folder(work))
 
     def _outcomes(self, work: Work, placed: Sequence[Placed]) -> list[programs.Outcome]:
         """Returns them in the tasks' order. Raises for the first program that fails for good."""
@@ -191,28 +175,11 @@ class SparkEngine:
         outcomes: dict[int, programs.Outcome] = {}
         with closing(self._results(work, tasks, places)) as results:
             for position, outcome in results:
-                self._tell(work, outcome)
+                tell(work, outcome, self._storage.parts_folder(work))
                 outcomes[order[position]] = outcome
                 done += placed[order[position]][1] + 1
                 work.observer.progress(done / total)
         return [outcomes[number] for number in range(len(placed))]
-
-    def _tell(self, work: Work, outcome: programs.Outcome) -> None:
-        observer = work.observer
-        for task, stderr in outcome.logs:
-            observer.log(task, stderr.encode("latin-1"))
-        if failure := outcome.failure:
-            written = failure.stderr.encode("latin-1")
-            raise ProgramError(failure.message, stderr=written, input_file=failure.input_file)
-        for group, name, amount in outcome.counters:
-            observer.count(group, name, amount)
-        for counter, amount in outcome.tallies.items():
-            observer.tally(counter, amount)
-        for split in outcome.left_out:
-            observer.leave_out(split)
-        for file in outcome.files:
-            observer.wrote(file.name, self._take(work, file, f"written-{file.key}"))
-        observer.busy(outcome.busy_s)
 
     def _on_spark(self, work: Work, tasks: Sequence[Task[R]]) -> list[R]:
         sources = [task.source if isinstance(task, RunTask) else None for task in tasks]
@@ -223,14 +190,14 @@ class SparkEngine:
     def _results(
         self, work: Work, tasks: Sequence[Task[Any]], places: Sequence[Place | None]
     ) -> Generator[tuple[int, Any], None, None]:
-        plain = {f.name: getattr(work, f.name) for f in fields(work) if f.name not in _AGENTS_OWN}
+        enclosed = self._enclosed(work)
         order = Order(
             replace(self._settings, storage=self._storage.for_nodes(work.submitter)),
             runs_folder=work.store.overflow,
             parts_folder=self._storage.parts_folder(work),
             patience_s=work.spec.site_timeout,
-            work=plain | {"side_files": self._side_files(work)},
-            enclosed={path: Path(path).read_bytes() for path in self._enclosed(work)},
+            work=programs.plain_fields(replace(work, side_files=self._side_files(work, enclosed))),
+            enclosed={path: Path(path).read_bytes() for path in enclosed},
         )
         return calls.results(partial(self._session, work.submitter), work, order, tasks, places)
 
@@ -240,9 +207,9 @@ class SparkEngine:
         cached = [] if is_shared else [file.path for file in work.side_files if not file.in_storage]
         return {path for path in cached if room.take(os.path.getsize(path))}
 
-    def _side_files(self, work: Work) -> list[SideFile]:
+    def _side_files(self, work: Work, enclosed: set[str]) -> list[SideFile]:
         """Returns the job's files as executors find them: those in the agent's cache are copied."""
-        known, enclosed = self._shipped.setdefault(work.job_id, set()), self._enclosed(work)
+        known = self._shipped.setdefault(work.job_id, set())
 
         def stored(file: SideFile) -> SideFile:
             if file.in_storage or self._storage.shared_state or file.path in enclosed:

@@ -19,6 +19,7 @@ from ecmr_agent.runs.records import encode
 from ecmr_agent.storage.lines import LineCutter, LineEnds
 
 SCRIPT = "ecmr-task.sh"
+PLAN = "ecmr-plan"
 # Streaming's buffer. A program may leave this much input unread.
 _FORGIVEN_BYTES = 128 * KIB
 
@@ -45,7 +46,7 @@ def run_reducer(lines: Iterable[bytes] | None, form: LineFormat) -> Iterator[byt
     errors: list[BaseException] = []
     process = subprocess.Popen(
         ["/bin/sh", SCRIPT, "reducer"],
-        env=_first_environment(),
+        env=first_environment(),
         stdin=None if lines is None else subprocess.PIPE,
         stdout=subprocess.PIPE,
     )
@@ -96,7 +97,7 @@ def _write(pipe: IO[bytes], block: bytes) -> bool:
     return True
 
 
-def _first_environment() -> dict[bytes, bytes]:
+def first_environment() -> dict[bytes, bytes]:
     """Returns the variables that Hadoop set. Python and the runtime's start change some."""
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     found = {name: value for name, _, value in (one.partition(b"=") for one in entries) if name}

@@ -38,6 +38,6 @@ class Order:
     patience_s: float
     """How long to wait for the storage to serve again."""
     work: Mapping[str, Any]
-    """Those fields of the step's `Work` that are plain data."""
+    """See `plain_fields`."""
     enclosed: Mapping[str, bytes]
     """Small side files, by their path on the agent's disk."""

@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ecmr.errors import BadRequestError, EcmrError, ProgramError
+from ecmr.files import write_private
+from ecmr_agent.engines.base import SideFile
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.engines.remote import hdfs, wire
 from ecmr_agent.engines.remote.archive import code_digest
+from ecmr_agent.engines.remote.programs import Bench, ProgramTask
 from ecmr_agent.engines.spark.nodes.orders import FAILURE_MARK, NodeSettings, Order
-from ecmr_agent.engines.spark.nodes.programs import Bench, ProgramTask
 from ecmr_agent.machine import keep_freed_memory
 from ecmr_agent.runs.store import RunStore
 from ecmr_agent.stop import Stop
@@ -58,7 +60,10 @@ class _Worker:
             (task,) = wire.unpack_tasks(packed, store)
             if isinstance(task, ProgramTask):
                 job_folder = self._job_folder(order.work["job_id"])
-                task = replace(task, bench=Bench(self._engine, order, job_folder, Path(folder)))
+                files = [_at_hand(file, order, job_folder) for file in order.work["side_files"]]
+                work = {**order.work, "side_files": files}
+                bench = Bench(self._engine, work, order.parts_folder, job_folder, Path(folder))
+                task = replace(task, bench=bench)
             return wire.pack_results(
                 [task], [task.run(store)], wire.Uploads(store, order.runs_folder)
             )
@@ -84,6 +89,15 @@ def reply(digest: str, pickled_order: bytes, task: bytes) -> str:
         return wire.pack_refusal(error).decode()
     except (EcmrError, OSError) as error:
         raise RuntimeError(f"{FAILURE_MARK}{error}") from None
+
+
+def _at_hand(file: SideFile, order: Order, job_folder: Path) -> SideFile:
+    """Puts an enclosed file on this machine's disk, under the hash that stands for it."""
+    if file.in_storage or file.path not in order.enclosed:
+        return file
+    if not (path := job_folder / os.path.basename(file.path)).exists():
+        write_private(path, order.enclosed[file.path])
+    return replace(file, path=str(path))
 
 
 def _new_folder() -> Path:

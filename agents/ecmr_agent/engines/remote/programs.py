@@ -1,13 +1,13 @@
-"""Tasks that run a job's programs: each is one call of the embedded engine, on the executor."""
+"""Tasks that run a job's programs: each calls the embedded engine, on a cluster's node."""
 
 import posixpath
 import uuid
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import StringConstraints
 
@@ -15,20 +15,26 @@ from ecmr.errors import ProgramError
 from ecmr.model import Model
 from ecmr.results import LeftOut
 from ecmr.streaming.counters import BuiltIn
-from ecmr_agent.engines.base import MapTask, ReduceTask, SideFile, Work
+from ecmr_agent.engines.base import MapTask, ReduceTask, Work
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.engines.remote.file_blocks import FileBlocks
-from ecmr_agent.engines.spark.nodes.orders import Order
 from ecmr_agent.runs.selection import Selection
 from ecmr_agent.runs.store import Run, RunStore
 from ecmr_agent.storage.local import LocalStorage
 from ecmr_agent.storage.shares import digest_of
 
+_AGENTS_OWN = {"storage", "folder", "job_folder", "store", "scratch", "stop", "observer"}
+
+
+def plain_fields(work: Work) -> dict[str, Any]:
+    """Returns what a node needs of the step's `Work`."""
+    return {f.name: getattr(work, f.name) for f in fields(work) if f.name not in _AGENTS_OWN}
+
 
 class StoredFile(Model):
     name: str
     key: Annotated[str, StringConstraints(pattern="^[0-9a-f]{32}$")]
-    """Its name in the order's `parts_folder`, which is this attempt's own."""
+    """Its name in the bench's `parts_folder`, which is this attempt's own."""
     digest: str
 
 
@@ -57,6 +63,7 @@ class Outcome(Model):
 class _Recorder:
     """An observer. The agent passes on what one attempt recorded, so each task counts once."""
 
+    on_progress: Callable[[float], None]
     counters: list[tuple[str, str, int]] = field(default_factory=list)
     tallies: Counter[BuiltIn] = field(default_factory=Counter)
     left_out: list[LeftOut] = field(default_factory=list)
@@ -65,7 +72,7 @@ class _Recorder:
     busy_s: float = 0
 
     def progress(self, fraction: float) -> None:
-        pass
+        self.on_progress(fraction)
 
     def waiting(self, reason: str | None) -> None:
         pass
@@ -94,21 +101,15 @@ class _Recorder:
 
 @dataclass(frozen=True)
 class Bench:
-    """What the worker lends to a task."""
+    """What the node lends to a task."""
 
     engine: EmbeddedEngine
-    order: Order
+    work: Mapping[str, Any]
+    """See `plain_fields`."""
+    parts_folder: str
     job_folder: Path
     scratch: Path
-
-    def at_hand(self, file: SideFile) -> SideFile:
-        """Puts an enclosed file on this machine's disk, under the name that stands for it."""
-        if file.in_storage or file.path not in self.order.enclosed:
-            return file
-        path = self.scratch / "enclosed" / posixpath.basename(file.path)
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(self.order.enclosed[file.path])
-        return replace(file, path=str(path))
+    progress: Callable[[float], None] = lambda _: None
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,9 @@ class ProgramTask(ABC):
     def run(self, store: RunStore) -> Outcome:
         bench = self.bench
         assert bench
-        told = _Recorder()
-        side_files = list(map(bench.at_hand, bench.order.work["side_files"]))
+        told = _Recorder(bench.progress)
         work = Work(
-            **{**bench.order.work, "side_files": side_files},
+            **bench.work,
             storage=store.storage,
             folder=str(bench.scratch / "parts"),
             job_folder=str(bench.job_folder),
@@ -133,7 +133,7 @@ class ProgramTask(ABC):
 
         def stored(name: str, path: str) -> StoredFile:
             blocks, key = FileBlocks(Path(path), store.stop), uuid.uuid4().hex
-            store.storage.write(f"{bench.order.parts_folder}/{key}", blocks)
+            store.storage.write(f"{bench.parts_folder}/{key}", blocks)
             digest = digest_of(LocalStorage(), path, store.stop.check)
             return StoredFile(name=name, key=key, digest=digest)
 
@@ -163,19 +163,21 @@ class ProgramTask(ABC):
 
 @dataclass(frozen=True)
 class Map(ProgramTask):
-    task: MapTask
-    combine: bool
+    tasks: Sequence[MapTask]
+    combine_each: bool
+    combine_all: bool = False
 
     def _call(self, engine: EmbeddedEngine, work: Work) -> list[Run]:
-        return engine.map(work, [self.task], combine_each=self.combine)
+        runs = engine.map(work, self.tasks, combine_each=self.combine_each)
+        return engine.combine(work, runs) if self.combine_all else runs
 
 
 @dataclass(frozen=True)
 class MapOnly(ProgramTask):
-    task: MapTask
+    tasks: Sequence[MapTask]
 
     def _call(self, engine: EmbeddedEngine, work: Work) -> list[str]:
-        return engine.map_only(work, [self.task])
+        return engine.map_only(work, self.tasks)
 
 
 @dataclass(frozen=True)
@@ -189,7 +191,7 @@ class Combine(ProgramTask):
 
 @dataclass(frozen=True)
 class Reduce(ProgramTask):
-    task: ReduceTask
+    tasks: Sequence[ReduceTask]
 
     def _call(self, engine: EmbeddedEngine, work: Work) -> list[str]:
-        return engine.reduce(work, [self.task])
+        return engine.reduce(work, self.tasks)
