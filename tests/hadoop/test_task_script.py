@@ -10,6 +10,7 @@ import pytest
 from ecmr_agent.engines.base import MapTask, ReduceTask
 from ecmr_agent.engines.hadoop import launch
 from ecmr_agent.engines.hadoop.jobs import map_job, map_only_job, merging_reduce_job
+from ecmr_agent.engines.hadoop.nodes.programs import PLAN
 from ecmr_agent.engines.hadoop.splits import MapInput, Split, map_inputs
 from tests.embedded.harness import Site
 
@@ -25,7 +26,7 @@ MAP_TASK = {
 
 
 def start(folder, work, job, role, variables, stdin=b""):
-    (folder / launch.PLAN).write_bytes(b"".join(launch.plan(work, job, [], ["hidden.one"], 2)))
+    (folder / PLAN).write_bytes(b"".join(launch.plan(work, job, [], ["hidden.one"], 2)))
     (folder / "task.sh").write_bytes(launch.script())
     environment = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "hidden_one": "1", **variables}
     command = ["/bin/sh", "task.sh", role]

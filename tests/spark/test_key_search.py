@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ecmr_agent.engines.spark.key_search import SearchByTasks
+from ecmr_agent.engines.remote.key_search import SearchByTasks
 from ecmr_agent.runs.selection import key_ranges
 from ecmr_agent.runs.store import RunStore
 from ecmr_agent.stop import Stop

@@ -86,6 +86,26 @@ def test_small_splits_share_a_container_and_each_has_its_own_mapper(bed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("idle", [0, 120], ids=["job", "session"])
+def test_batches_are_combined_and_only_one_that_fails_is_mapped_again(idle, tmp_path):
+    (tmp_path / "map.sh").write_text(
+        "echo reporter:counter:a,maps,1 >&2; echo $map_input_file >>/tmp/mapped; cat\n"
+        "case $map_input_file.$mapreduce_task_attempt_id in */f0.*_0) exit 1 ;; esac\n"
+    )
+    lines = b"".join(b"w%d\t1\n" % number for number in range(2000))
+    # The map is too large for a session, and what the batches leave of it is not.
+    engine = {"slots": 2, "idle": idle, "uber_below": 4 * len(lines)}
+    with start({"site1": settings(engine)}) as bed:
+        bed.put("site1", "in", {f"f{number}": lines for number in range(6)})
+        job = {"mapper": "sh map.sh", "files": "map.sh", "combiner": SUM, "reducer": "cat"}
+        run = submit(bed, tmp_path, **job)
+        assert run.lines == counted({f"w{number}": 6 for number in range(2000)})
+        assert run.report.counters == {"a": {"maps": 6}}
+        mapped = Counter(bed.execute("site1", "cat", "/tmp/mapped").split())
+        assert sorted(mapped.values()) == [1] * 5 + [2]
+
+
+@pytest.mark.slow
 def test_hadoops_aggregate_reducer(bed):
     counts = put_words(bed, "sums")
     job = {"mapper": "sed s/^/LongValueSum:/", "reducer": "aggregate", "reducers": 2}

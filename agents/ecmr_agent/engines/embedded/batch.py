@@ -108,7 +108,7 @@ class Batch:
         attempts = (
             settings.reduce_attempts if task.name.phase == "reduce" else settings.map_attempts
         )
-        for number in range(attempts):
+        for number in range(self._work.earlier_attempts, attempts):
             reporter = Reporter(settings.reporter_prefix)
             try:
                 with self._attempt(task.name, number, reporter) as attempt:

@@ -72,7 +72,7 @@ class JobRun:
                 self._report_success(history, application, this)
                 return this.output
             # In one container a task gets one attempt; the others are made in the usual way.
-            has_more = self.job.attempts > 1 and not (earlier_attempts or self.job.batches)
+            has_more = self.job.attempts > 1 and not earlier_attempts
             if not (history and history.uber and has_more):
                 raise self._failure(history, application, this)
             earlier_attempts = 1
@@ -184,11 +184,10 @@ class JobRun:
         for attempt in ran_programs:
             stderr = reports.input_remarks(logs.get(attempt.id, b""))[0]
             number = this.earlier_attempts + attempt.number + 1
-            for key, text in reports.stderr_by_member(stderr, attempt.task).items():
-                if key in self.job.feeds and attempt.status == "SUCCEEDED":
-                    text = text.removesuffix(b"\n")  # task.sh puts one before its own counter.
-                if text.strip() and (task := self.job.tasks.get(key)):
-                    observer.log(f"{task}, attempt {number}", text)
+            if attempt.task in self.job.feeds and attempt.status == "SUCCEEDED":
+                stderr = stderr.removesuffix(b"\n")  # task.sh puts one before its own counter.
+            if stderr.strip():
+                observer.log(f"{self.job.tasks[attempt.task]}, attempt {number}", stderr)
 
     def _failure(self, history: History | None, application: Application, this: _Try) -> EcmrError:
         if not (history and (fatal := history.fatal)):

@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
+from ecmr.errors import BadRequestError, ProgramError
 from ecmr.model import MIB
-from ecmr.streaming.conf import Conf
 from ecmr.streaming.settings import StreamingSettings
-from ecmr.streaming.tolerance import BISECT, leaves_out_input
-from ecmr_agent.engines.base import MapTask, Work
+from ecmr_agent.engines.base import MapTask, Observer, Work
+from ecmr_agent.engines.hadoop.cluster import Cluster
+from ecmr_agent.engines.hadoop.combining import Combining
 from ecmr_agent.engines.hadoop.containers import Containers, balanced
-from ecmr_agent.engines.hadoop.jobs import BATCH_ATTEMPTS
-from ecmr_agent.engines.hadoop.map_feeding import fed_by_runtime
-from ecmr_agent.engines.hadoop.splits import MapInput
+from ecmr_agent.engines.hadoop.mapping import map_to_runs
+from ecmr_agent.engines.hadoop.program_jobs import ProgramJob, may_share_containers, runs_of
+from ecmr_agent.engines.remote import programs
+from ecmr_agent.runs.store import Run
+from ecmr_agent.runs.task import FollowUp
 from ecmr_agent.storage.formats.choice import input_format
 from ecmr_agent.storage.formats.java import JavaFormat
 
@@ -22,27 +28,91 @@ BATCH_BYTES = 512 * MIB
 BATCH_SPLITS = 200
 
 
-def in_batches(
-    containers: Containers, work: Work, tasks: Sequence[MapTask], slots: int
-) -> MapInput | None:
-    """Returns None if each split should have its own task."""
-    size = sum(task.length for task in tasks)
+def map_as_jobs(
+    combining: Combining,
+    work: Work,
+    tasks: Sequence[MapTask],
+    combine_each: bool,
+    follow_up: FollowUp[Any] | None,
+) -> list[Run]:
+    """Maps in batches if that pays, and else, like a failed batch, with Hadoop's own tasks."""
+    cluster, containers = combining.cluster, combining.containers
+    by_hadoop = partial(map_to_runs, cluster, containers)
+    if combine_each or not (batches := _batches(cluster, containers, work, tasks)):
+        return by_hadoop(work, tasks, combine_each, follow_up)
+    is_last = len(batches) == 1 or not StreamingSettings.of(work.spec).combines
+    first, early = work, follow_up if is_last else None
+    if not is_last:
+        # An incremental job keeps what lies in the step's own folder.
+        folder = cluster.inputs_folder(work, "uncombined")
+        first = replace(work, store=replace(work.store, overflow=folder))
+    runs, left, attempts = _mapped(cluster, containers, first, batches, early)
+    runs += by_hadoop(replace(first, earlier_attempts=attempts), left, False, early)
+    if is_last:
+        return runs
+    quiet = replace(work, observer=cast(Observer, _WithoutProgress(work.observer)))
+    return combining.combine(quiet, "across-batches", runs, follow_up)
+
+
+class _WithoutProgress:
+    """A step's observer, for work that follows the bulk of the step."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._observer, name)
+
+    def progress(self, fraction: float) -> None:
+        pass
+
+
+def _batches(
+    cluster: Cluster, containers: Containers, work: Work, tasks: Sequence[MapTask]
+) -> list[list[MapTask]]:
+    """Returns none if each split should have a task of Hadoop's."""
+    size, slots, format = sum(t.length for t in tasks), cluster.slots(work), input_format(work.spec)
     needed = max(size / BATCH_BYTES, len(tasks) / BATCH_SPLITS)
     count = max(math.ceil(needed / slots), 1) * slots
-    if len(tasks) < 2 * count or size > len(tasks) * SMALL_SPLIT_BYTES or not _may_share(work):
-        return None
-    if not (runtime := containers.runtime_for(work, size, input_format(work.spec).heavy_modules)):
-        return None
+    if (
+        len(tasks) < 2 * count
+        or size > len(tasks) * SMALL_SPLIT_BYTES
+        or work.earlier_attempts
+        or isinstance(format, JavaFormat)
+        or not may_share_containers(work)
+        or not containers.runtime_for(work, size, format.heavy_modules)
+    ):
+        return []
     # Empty files are dealt out too, as each starts a mapper.
-    batches = list(map(sorted, balanced([task.length + MIB for task in tasks], count)))
-    return replace(fed_by_runtime(containers, work, tasks, runtime, count), batches=batches)
+    groups = balanced([task.length + MIB for task in tasks], count)
+    return [[tasks[number] for number in sorted(group)] for group in groups]
 
 
-def _may_share(work: Work) -> bool:
-    """Splits that share a task fail and are tried again together."""
-    conf, format = Conf(work.spec.conf), input_format(work.spec)
-    return (
-        not (isinstance(format, JavaFormat) or work.earlier_attempts)
-        and not (leaves_out_input(conf) or conf.flag(BISECT))
-        and StreamingSettings.of(work.spec).map_attempts >= BATCH_ATTEMPTS
-    )
+def _mapped(
+    cluster: Cluster,
+    containers: Containers,
+    work: Work,
+    batches: Sequence[Sequence[MapTask]],
+    follow_up: FollowUp[Any] | None,
+) -> tuple[list[Run], list[MapTask], int]:
+    """Returns the runs, the splits of the batches that failed, and the attempts that these had."""
+    size = sum(task.length for batch in batches for task in batch)
+    runtime = containers.runtime_for(work, size, input_format(work.spec).heavy_modules)
+    tasks = [programs.Map(batch, combine_each=False, combine_all=True) for batch in batches]
+    job = ProgramJob("batches", tasks, size, retries=False, follow_up=follow_up)
+    outcomes = []
+    # What these nodes lack, others may have. Hadoop's own tasks also tell best what went wrong.
+    with suppress(BadRequestError, ProgramError):
+        outcomes = job.run(cluster, containers, work, runtime) if runtime else []
+    if not outcomes:
+        return [], [task for batch in batches for task in batch], 0
+    runs: list[Run] = []
+    left: list[MapTask] = []
+    for batch, outcome in zip(batches, outcomes, strict=True):
+        try:
+            runs += runs_of(work, outcome)
+        except ProgramError:
+            if StreamingSettings.of(work.spec).map_attempts == 1:
+                raise
+            left += batch
+    return runs, left, 1

@@ -14,6 +14,7 @@ from ecmr_agent.engines.hadoop.applications import JobRun
 from ecmr_agent.engines.hadoop.client import StreamingClient
 from ecmr_agent.engines.hadoop.config import HadoopConfig
 from ecmr_agent.engines.hadoop.jobs import StreamingJob, in_one_container, user_properties
+from ecmr_agent.engines.hadoop.nodes.notes import noted_progress
 from ecmr_agent.engines.hadoop.side_files import Shipped, SideFiles, evict_old
 from ecmr_agent.engines.hadoop.tracking import Watch, patience_of, tag_of
 from ecmr_agent.engines.hadoop.uber import Pace, Shape, Speeds, TooSlowError
@@ -87,6 +88,9 @@ class Cluster:
             return self._run(work, in_one_container(job, None))
         if (limit := self.config.uber_below) is not None:
             return self._run(work, in_one_container(job, job.input_bytes < limit))
+        if job.notes:
+            # Its containers are as many as the work repays.
+            return self._run(work, in_one_container(job, job.count("m") == 1))
         shape = Shape(job.count("m"), job.count("r"), job.input_bytes, self.slots(work))
         commands = job.commands.values()
         # After the agent's restart, this file shows which of the two jobs to take up.
@@ -127,7 +131,7 @@ class Cluster:
         self, work: Work, job: StreamingJob, check: Callable[[float], None] = lambda _: None
     ) -> str:
         def watch(application: Application) -> bool:
-            work.observer.progress(application.progress)
+            work.observer.progress(_noted(work, job) if job.notes else application.progress)
             check(application.progress)
             if application.progress < STARVED_PROGRESS and time.monotonic() > starved_at:
                 self.waiting.end()
@@ -162,3 +166,7 @@ class Cluster:
             self._count_slots(self._yarn, self.account(""), Stop())
         except EcmrError as error:
             log.warning("%s", error)
+
+
+def _noted(work: Work, job: StreamingJob) -> float:
+    return noted_progress(work.storage.entries(job.notes), job.count("m")) or 0

@@ -1,44 +1,48 @@
-"""Combines across map jobs, of which an incremental job has one for each day or file."""
+"""Combines the runs of several containers or jobs, so that a site has one record for each key."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ecmr.streaming.settings import StreamingSettings
-from ecmr_agent.engines.base import ReduceTask, Work
-from ecmr_agent.engines.hadoop.containers import Containers, ready
-from ecmr_agent.engines.hadoop.jobs import merging_reduce_job
-from ecmr_agent.engines.hadoop.nodes.combining import CombinePartition
-from ecmr_agent.engines.variables import TaskName
-from ecmr_agent.runs.selection import Selection
+from ecmr_agent.engines.base import Work
+from ecmr_agent.engines.hadoop.cluster import Cluster
+from ecmr_agent.engines.hadoop.containers import Containers
+from ecmr_agent.engines.hadoop.program_jobs import ProgramJob, runs_of
+from ecmr_agent.engines.hadoop.sessions import Errand, Sessions
+from ecmr_agent.engines.remote import programs
+from ecmr_agent.engines.remote.key_search import SearchByTasks
+from ecmr_agent.runs.selection import Selection, key_ranges
 from ecmr_agent.runs.store import Run
-
-# Each container reads all the runs, and passes over the other containers' keys.
-MAX_CONTAINERS = 8
+from ecmr_agent.runs.task import FollowUp, Task
 
 
-def pays(work: Work, runs: Sequence[Run]) -> bool:
-    """Tells whether so many jobs wrote the runs that a further one is worth its start."""
-    return work.spec.incremental and round(sum(1 / run.partitions for run in runs), 6) > 1
+@dataclass(frozen=True)
+class Combining:
+    cluster: Cluster
+    containers: Containers
+    sessions: Sessions
+    run_tasks: Callable[[Work, Sequence[Task[Any]]], list[Any]]
 
+    def combine(
+        self, work: Work, name: str, runs: Sequence[Run], follow_up: FollowUp[Any] | None = None
+    ) -> list[Run]:
+        """Returns the runs as they are if the nodes cannot run the runtime."""
+        if not (runs and (runtime := self.containers.runtime_for(work, math.inf))):
+            return list(runs)
+        size = sum(run.size for run in runs)
+        count = self.containers.count_for(work, size)
 
-def container_count(containers: Containers, work: Work, runs: Sequence[Run]) -> int:
-    return min(containers.count_for(work, sum(run.size for run in runs)), MAX_CONTAINERS)
+        def as_job(work: Work) -> list[Run]:
+            search = SearchByTasks(lambda tasks: self.run_tasks(work, tasks))
+            tasks = [programs.Combine(*one) for one in enumerate(key_ranges(runs, count, search))]
+            job = ProgramJob(name, tasks, size, retries=True, follow_up=follow_up)
+            outcomes = job.run(self.cluster, self.containers, work, runtime)
+            return [run for outcome in outcomes for run in runs_of(work, outcome)]
 
-
-def combine(containers: Containers, work: Work, runs: Sequence[Run]) -> list[Run]:
-    """Returns the runs as they are if the nodes cannot run the runtime."""
-    if not (runtime := containers.runtime_for(work, math.inf)):
-        return list(runs)
-    inputs, settings = list(map(Selection.of, runs)), StreamingSettings.of(work.spec)
-    count = container_count(containers, work, runs)
-    tasks = [[CombinePartition(inputs, settings, number, count)] for number in range(count)]
-    job = merging_reduce_job(
-        work.spec.model_copy(update={"reducer": work.spec.combiner}),
-        [ReduceTask(number, inputs) for number in range(count)],
-        lambda name: work.storage.uri(containers.lines(work, name)),
-    )
-    job = replace(job, tasks={f"m{n}": TaskName("combine", n) for n in range(count)})
-    outputs = containers.outputs(work, runtime, job, list(map(ready, tasks)))
-    made = (run for (run,) in containers.results(work, tasks, outputs) if run)
-    return [run.model_copy(update={"partitions": count}) for run in made]
+        whole = programs.Combine(0, list(map(Selection.of, runs)))
+        commands = list(filter(None, [work.spec.combiner]))
+        attempts = StreamingSettings.of(work.spec).map_attempts
+        errand = Errand(name, [whole], count, size, commands, attempts)
+        return self.sessions.or_jobs(work, errand, lambda found: runs_of(work, *found), as_job)

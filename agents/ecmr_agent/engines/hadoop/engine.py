@@ -10,14 +10,17 @@ from ecmr.errors import BadRequestError, UnavailableError
 from ecmr.streaming.settings import StreamingSettings, normalise
 from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, Work
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
-from ecmr_agent.engines.hadoop import combining, mapping, reducing
+from ecmr_agent.engines.hadoop import mapping, reducing
+from ecmr_agent.engines.hadoop.batches import map_as_jobs
 from ecmr_agent.engines.hadoop.client import configuration_file
 from ecmr_agent.engines.hadoop.cluster import Cluster
+from ecmr_agent.engines.hadoop.combining import Combining
 from ecmr_agent.engines.hadoop.config import HadoopConfig
 from ecmr_agent.engines.hadoop.containers import Containers
 from ecmr_agent.engines.hadoop.jobs import user_properties
 from ecmr_agent.engines.hadoop.on_agent import reduce_on_agent
-from ecmr_agent.engines.hadoop.sessions import Errand, Sessions, parts_folder
+from ecmr_agent.engines.hadoop.program_jobs import parts_folder, runs_of
+from ecmr_agent.engines.hadoop.sessions import Errand, Sessions
 from ecmr_agent.engines.hadoop.tracking import patience_of
 from ecmr_agent.engines.hadoop.uber import JOB_S
 from ecmr_agent.engines.remote import programs
@@ -25,7 +28,7 @@ from ecmr_agent.engines.remote.outcomes import take_parts, tell
 from ecmr_agent.engines.remote.placement import beside_their_runs
 from ecmr_agent.engines.sandbox.config import Grants
 from ecmr_agent.machine import usable_cores
-from ecmr_agent.runs.selection import Selection, total_size
+from ecmr_agent.runs.selection import total_size
 from ecmr_agent.runs.store import Run
 from ecmr_agent.runs.task import FollowUp, Task, stored_bytes
 from ecmr_agent.storage.base import Storage
@@ -62,6 +65,7 @@ class HadoopEngine:
         self._cluster = Cluster(config, state, storage)
         self._containers = Containers(self._cluster, state)
         self._sessions = Sessions(self._cluster, self._containers)
+        self._combining = Combining(self._cluster, self._containers, self._sessions, self.run)
         self.disk_allowance: float = config.keep_on_agent
         on_agent = bool(config.reduce_on_agent_below)
         self._embedded = EmbeddedEngine(
@@ -109,15 +113,13 @@ class HadoopEngine:
         follow_up: FollowUp[R] | None = None,
     ) -> list[Run]:
         def as_jobs(work: Work) -> list[Run]:
-            return mapping.map_to_runs(
-                self._cluster, self._containers, work, tasks, combine_each, follow_up
-            )
+            return map_as_jobs(self._combining, work, tasks, combine_each, follow_up)
 
         if not _is_read_in_sessions(work):
             return as_jobs(work)
         task = programs.Map(tasks, combine_each, combine_all=not combine_each)
         errand = _mapping(work, task, tasks, work.spec.combiner, reduces=1)
-        return self._runs(work, errand, as_jobs)
+        return self._sessions.or_jobs(work, errand, lambda found: runs_of(work, *found), as_jobs)
 
     def map_only(self, work: Work, tasks: Sequence[MapTask]) -> list[str]:
         as_jobs = partial(mapping.map_only, self._cluster, self._containers, tasks=tasks)
@@ -126,13 +128,10 @@ class HadoopEngine:
         return self._parts(work, _mapping(work, programs.MapOnly(tasks), tasks), as_jobs)
 
     def combine(self, work: Work, runs: Sequence[Run]) -> list[Run]:
-        if not (work.spec.combiner and combining.pays(work, runs)):
-            return list(runs)
-        inputs, settings = list(map(Selection.of, runs)), StreamingSettings.of(work.spec)
-        count, size = combining.container_count(self._containers, work, runs), total_size(inputs)
-        task, commands = programs.Combine(0, inputs), [work.spec.combiner]
-        errand = Errand("combine", [task], count, size, commands, settings.reduce_attempts)
-        return self._runs(work, errand, partial(combining.combine, self._containers, runs=runs))
+        # An incremental job maps each day or file apart. Any other has combined as it mapped.
+        jobs = round(sum(1 / run.partitions for run in runs), 6)
+        pays = work.spec.incremental and work.spec.combiner and jobs > 1
+        return self._combining.combine(work, "combine", runs) if pays else list(runs)
 
     def reduce(self, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
         size, settings = (
@@ -174,14 +173,6 @@ class HadoopEngine:
     def release(self, job_id: str, submitter: str) -> None:
         self._embedded.release(job_id, submitter)
         self._cluster.release(job_id, submitter, had_session=self._sessions.forget(job_id))
-
-    def _runs(self, work: Work, errand: Errand, as_jobs: Callable[[Work], list[Run]]) -> list[Run]:
-        def take(outcomes: list[programs.Outcome]) -> list[Run]:
-            (outcome,) = outcomes
-            tell(work, outcome, parts_folder(work))
-            return outcome.runs
-
-        return self._sessions.or_jobs(work, errand, take, as_jobs)
 
     def _parts(self, work: Work, errand: Errand, as_jobs: Callable[[Work], list[str]]) -> list[str]:
         def take(outcomes: list[programs.Outcome]) -> list[str]:

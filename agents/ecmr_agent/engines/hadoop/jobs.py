@@ -25,7 +25,6 @@ from ecmr_agent.engines.variables import TaskName
 from ecmr_agent.runs.selection import total_size
 
 OWN_TASK_ATTEMPTS = 4
-BATCH_ATTEMPTS = 2
 
 _LIBRARY = "org.apache.hadoop.mapred.lib"
 _IDENTITY_REDUCER = f"{_LIBRARY}.IdentityReducer"
@@ -79,8 +78,8 @@ class StreamingJob:
     """By task, if Hadoop does not read the splits itself: see `MapInput.feeds`."""
     spare_maps: int = 0
     """So many map tasks may fail."""
-    batches: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By map task, if it runs several of `tasks` in turn. Their names are `s` and a number."""
+    notes: str = ""
+    """The folder in which its containers tell their progress, if Hadoop cannot."""
 
     def count(self, kind: str) -> int:
         """Returns the number of Hadoop's map (`m`) or reduce (`r`) tasks."""
@@ -200,12 +199,17 @@ def task_job(name: str, containers: int, size: int, lines_uri: str) -> Streaming
     )
 
 
+def program_job(name: str, containers: int, size: int, lines_uri: str) -> StreamingJob:
+    """In each container ECMR's runtime starts the job's programs, and times them itself."""
+    job = task_job(name, containers, size, lines_uri)
+    return replace(job, properties=job.properties | {"mapreduce.task.timeout": "600000"})
+
+
 def session_job(lines_uri: Callable[[str], str]) -> StreamingJob:
-    """Starts ECMR's runtime once, in the application master's container."""
-    job = task_job("session", 1, 0, lines_uri("session"))
-    # The runtime times each program itself, and the agent decides what follows a loss.
-    properties = {"mapreduce.task.timeout": "600000", "mapreduce.am.max-attempts": "1"}
-    return in_one_container(replace(job, properties=job.properties | properties, attempts=1), True)
+    """Starts ECMR's runtime in the master's container. The agent decides what follows a loss."""
+    job = program_job("session", 1, 0, lines_uri("session"))
+    properties = job.properties | {"mapreduce.am.max-attempts": "1"}
+    return in_one_container(replace(job, properties=properties, attempts=1), True)
 
 
 def with_spare_maps(job: StreamingJob, spare: int) -> StreamingJob:
@@ -249,23 +253,7 @@ def _mapping(name: str, spec: JobSpec, given: MapInput, uri: Callable[[str], str
         return replace(job, splits=splits)
     properties |= {_LINES_PER_MAP: "1"}
     job = replace(job, properties=properties, feeds=dict(zip(tasks, given.feeds, strict=True)))
-    job = _batched(job, given.batches) if given.batches else job
     return replace(job, options=["-inputformat", InputKind.N_LINE.value, *job.options])
-
-
-def _batched(job: StreamingJob, batches: Sequence[Sequence[int]]) -> StreamingJob:
-    members = {f"s{key[1:]}": task for key, task in job.tasks.items()}
-    # A batch's combiner hears of no one file.
-    firsts = (members[f"s{batch[0]}"] for batch in batches)
-    own = {f"m{n}": one and TaskName("map", one.number) for n, one in enumerate(firsts)}
-    return replace(
-        job,
-        options=["-mapper", _wrapped("batch")],
-        tasks=own | members,
-        attempts=BATCH_ATTEMPTS,
-        feeds={f"s{key[1:]}": feed for key, feed in job.feeds.items()},
-        batches={f"m{n}": [f"s{index}" for index in batch] for n, batch in enumerate(batches)},
-    )
 
 
 def _as_reduce_tasks(spec: JobSpec) -> dict[str, str]:

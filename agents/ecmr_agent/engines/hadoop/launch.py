@@ -66,9 +66,8 @@ def plan(
             known = ("split", f"{split.start} {split.length} {letters}")
         muted = [("mute", f"{settings.reporter_prefix.decode()}counter:")] * (key in job.muted)
         feed = [("feed", job.feeds[key])] if key in job.feeds else []
-        members = [("member", member) for member in job.batches.get(key, ())]
         variables = _own_variables(work, settings, task, common)
-        yield _lines(key, [known, *muted, *feed, *members, *variables])
+        yield _lines(key, [known, *muted, *feed, *variables])
 
     for role, command in job.commands.items():
         program, *arguments = split_command(command)

@@ -8,7 +8,6 @@ from ecmr_agent.engines.hadoop.cluster import Cluster
 from ecmr_agent.engines.hadoop.containers import CALLS_AT_ONCE, Containers
 from ecmr_agent.engines.hadoop.java_reader import input_pattern
 from ecmr_agent.engines.hadoop.nodes.feeding import Feed
-from ecmr_agent.engines.hadoop.runtime_choice import Runtime
 from ecmr_agent.engines.hadoop.splits import NEVER_SPLIT, MapInput, Split, map_inputs
 from ecmr_agent.engines.map_input import format_of, unreadable
 from ecmr_agent.engines.task_ends import TaskEnds
@@ -33,30 +32,23 @@ def inputs_of(
         return map_inputs(tasks, work.spec.split_size)
     if isinstance(format, JavaFormat):
         feeds = [input_pattern(work.storage.uri(task.path)) for task in tasks]
-        return [_fed(containers, work, tasks, feeds, len(tasks))]
+        return [_fed(containers, work, tasks, feeds)]
     formats = [format_of(task, format) for task in tasks]
     size = sum(task.length for task, own in zip(tasks, formats, strict=True) if own is not LINES)
     if runtime := containers.runtime_for(work, size, format.heavy_modules):
-        return [fed_by_runtime(containers, work, tasks, runtime, len(tasks))]
+        pairs = zip(tasks, formats, strict=True)
+        feeds = [Feed(own, task.path, task.start, task.length).encode() for task, own in pairs]
+        return [replace(_fed(containers, work, tasks, feeds), runtime=runtime)]
     written = _written_by_agent(cluster, work, list(zip(tasks, formats, strict=True)))
     return [replace(given, is_verbatim=True) for given in map_inputs(written, NEVER_SPLIT)]
 
 
-def fed_by_runtime(
-    containers: Containers, work: Work, tasks: Sequence[MapTask], runtime: Runtime, maps: int
-) -> MapInput:
-    format = input_format(work.spec)
-    feeds = [Feed(format_of(one, format), one.path, one.start, one.length) for one in tasks]
-    given = _fed(containers, work, tasks, list(map(Feed.encode, feeds)), maps)
-    return replace(given, runtime=runtime)
-
-
 def _fed(
-    containers: Containers, work: Work, tasks: Sequence[MapTask], feeds: Sequence[str], maps: int
+    containers: Containers, work: Work, tasks: Sequence[MapTask], feeds: Sequence[str]
 ) -> MapInput:
     # A job from before the agent's restart may be reading it.
-    if not work.storage.stat(lines := containers.lines(work, f"feeds-{maps}")):
-        work.storage.write(lines, [b"task\n" * maps])
+    if not work.storage.stat(lines := containers.lines(work, f"feeds-{len(tasks)}")):
+        work.storage.write(lines, [b"task\n" * len(tasks)])
     splits = [Split(task.path, task.start, task.length, task) for task in tasks]
     return MapInput([lines], NEVER_SPLIT, splits, feeds=feeds)
 

@@ -1,15 +1,11 @@
 """Maps splits, and has Hadoop sort and combine their records into runs."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Sequence
 from typing import TypeVar
 
-from ecmr.errors import ProgramError
 from ecmr.spec import JobSpec
 from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import MapTask, Work
-from ecmr_agent.engines.hadoop.batches import in_batches
 from ecmr_agent.engines.hadoop.cluster import Cluster
 from ecmr_agent.engines.hadoop.containers import Containers, ready
 from ecmr_agent.engines.hadoop.jobs import StreamingJob, map_job, map_only_job, with_spare_maps
@@ -43,30 +39,13 @@ def map_to_runs(
     combine_each: bool,
     follow_up: FollowUp[R] | None,
 ) -> list[Run]:
-    run = partial(_runs_of, cluster, containers, work, combine_each, follow_up)
-    if not combine_each and (batched := in_batches(containers, work, tasks, cluster.slots(work))):
-        # With a task for each split, a failure names its split, and has all the job's attempts.
-        with suppress(ProgramError):
-            return run({"batches": batched})
-    inputs = inputs_of(cluster, containers, work, tasks)
-    return run({f"map{index}": given for index, given in enumerate(inputs)})
-
-
-def _runs_of(
-    cluster: Cluster,
-    containers: Containers,
-    work: Work,
-    combine_each: bool,
-    follow_up: FollowUp[R] | None,
-    inputs: Mapping[str, MapInput],
-) -> list[Run]:
     runs, keep = [], _keeping(work.spec, combine_each, follow_up)
-    for name, given in inputs.items():
+    for index, given in enumerate(inputs_of(cluster, containers, work, tasks)):
         count = _run_count(containers.count_for(work, given.size), work.spec)
         # A job has one runtime, and that which reads its input can do the rest too.
         runtime = (given.runtime or containers.runtime_for(work, given.size)) if keep else None
         job = map_job(
-            name + "-kept" * bool(runtime),
+            f"map{index}" + "-kept" * bool(runtime),
             work.spec,
             given,
             work.storage.uri,

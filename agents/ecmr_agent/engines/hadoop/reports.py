@@ -14,7 +14,6 @@ from ecmr_agent.storage.patience import OutageError
 _ATTEMPT = re.compile(r"attempt_\d+_\d+_([mr])_(\d+)_(\d+)")
 _ATTEMPT_MARK = re.compile(rb"ecmr-attempt (attempt_\w+)\n")
 _INPUT_REMARK = re.compile(rb"ecmr-input (unreadable|\d{1,18})\n")
-_MEMBER_MARK = re.compile(rb"\n?ecmr-member (s\d+)\n")
 _FRAMEWORK = "org.apache.hadoop.mapreduce.TaskCounter"
 _OUTAGE = (
     r"failed on (connection|socket timeout|socket) exception|End of File Exception|No Route to Host"
@@ -156,12 +155,6 @@ def input_remarks(stderr: bytes) -> tuple[bytes, int | None, bool]:
     remarks = _INPUT_REMARK.findall(stderr)
     sent = next((int(remark) for remark in remarks if remark.isdigit()), None)
     return _INPUT_REMARK.sub(b"", stderr), sent, b"unreadable" in remarks
-
-
-def stderr_by_member(stderr: bytes, task: str) -> dict[str, bytes]:
-    """Cuts an attempt's stderr where each of a batch's members starts. `task` gets the rest."""
-    unmarked, *rest = _MEMBER_MARK.split(stderr)
-    return {task: unmarked} | dict(zip(map(bytes.decode, rest[::2]), rest[1::2], strict=True))
 
 
 def stderr_by_attempt(reply: bytes, history: History, container: str) -> dict[str, bytes]:

@@ -17,12 +17,11 @@ from math import inf
 from typing import Any, TypeVar
 
 from ecmr.errors import BadRequestError, EcmrError, ProgramError
-from ecmr.streaming.conf import Conf
-from ecmr.streaming.tolerance import BISECT, leaves_out_input
 from ecmr_agent.engines.base import Work
 from ecmr_agent.engines.hadoop.cluster import Cluster
 from ecmr_agent.engines.hadoop.containers import Containers, ready
 from ecmr_agent.engines.hadoop.jobs import StreamingJob, session_job, user_properties
+from ecmr_agent.engines.hadoop.nodes.notes import noted_progress
 from ecmr_agent.engines.hadoop.nodes.session import (
     CALL,
     LONGEST_PAUSE_S,
@@ -31,6 +30,7 @@ from ecmr_agent.engines.hadoop.nodes.session import (
     Call,
     Serve,
 )
+from ecmr_agent.engines.hadoop.program_jobs import may_share_containers, parts_folder
 from ecmr_agent.engines.hadoop.runtime_choice import Runtime
 from ecmr_agent.engines.hadoop.tracking import ForgottenError, tag_of
 from ecmr_agent.engines.hadoop.uber import Pace, Shape, TooSlowError
@@ -101,17 +101,14 @@ class _Watch:
         return found
 
     def has_reply(self) -> bool:
-        if REPLY in (names := [entry.name for entry in self.work.storage.entries(self.notes)]):
+        entries = self.work.storage.entries(self.notes)
+        if any(entry.name == REPLY for entry in entries):
             return True
-        if percents := [int(name) for name in names if re.fullmatch("[0-9]{1,2}", name)]:
-            self.work.observer.progress(done := max(percents) / 100)
+        if (done := noted_progress(entries)) is not None:
+            self.work.observer.progress(done)
             if self.pace and self.pace.should_spread(done, time.monotonic()):
                 raise TooSlowError
         return False
-
-
-def parts_folder(work: Work) -> str:
-    return f"{work.folder}/attempts"
 
 
 class Sessions:
@@ -154,9 +151,10 @@ class Sessions:
             return any(session.job for session in self._by_job.pop(job_id, {}).values())
 
     def _allows(self, work: Work) -> bool:
-        config, conf = self._cluster.config, Conf(work.spec.conf)
+        config = self._cluster.config
         is_placed = any(map(_PLACING.fullmatch, user_properties(work.spec, config)))
-        return bool(config.idle) and not (is_placed or leaves_out_input(conf) or conf.flag(BISECT))
+        is_first = not work.earlier_attempts
+        return bool(config.idle) and is_first and not is_placed and may_share_containers(work)
 
     def _results(self, work: Work, errand: Errand, folder: str) -> list[Any] | None:
         cluster, storage = self._cluster, work.storage

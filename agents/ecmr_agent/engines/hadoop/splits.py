@@ -43,8 +43,6 @@ class MapInput:
     """
     runtime: Runtime | None = None
     """That program, unless it is Java."""
-    batches: Sequence[Sequence[int]] = ()
-    """If fed splits share map tasks: the positions of each task's, for which `paths` has a line."""
 
     @property
     def size(self) -> int:

@@ -1,5 +1,4 @@
 # Starts a job's mapper, combiner or reducer ($1) inside a Hadoop Streaming task, or ECMR's runtime.
-# For a batch, it starts itself with each member's name as $2.
 #
 # What to start is data, in the file ecmr-plan that launch.py writes: lines of SCOPE ORDER VALUE,
 # with VALUE escaped for printf's %b. Nothing in it is ever read as shell code.
@@ -92,23 +91,6 @@ run_counted() {
     fi
 }
 
-# Runs the mapper on each split in turn. A last line without its end must not run on into the next.
-run_batch() {
-    cat >/dev/null
-    for ecmr_member in $(LC_ALL=C sed -n "s/^$ecmr_task member //p" ecmr-plan); do
-        printf '\necmr-member %s\n' "$ecmr_member" >&2
-        {
-            {
-                /bin/sh "$0" mapper "$ecmr_member" </dev/null 5>&-
-                echo $? >"ecmr-status-$$"
-            } | tee /dev/fd/5 | tail -c 1 | LC_ALL=C tr -d '\n' | LC_ALL=C tr -c '\n' '\n'
-        } 5>&1
-        read -r ecmr_status <"ecmr-status-$$" && rm "ecmr-status-$$" || exit 125
-        [ "$ecmr_status" = 0 ] || exit "$ecmr_status"
-    done
-    [ "$ecmr_member" ] || fail "Hadoop started a task that was not planned"
-}
-
 # What Hadoop's buffer and pipe hold, so that a mapper may leave it unread.
 ecmr_unnoticed=196608
 ecmr_role=$1
@@ -130,12 +112,6 @@ if [ "$ecmr_role" = runtime ]; then
     exec "$ecmr_python" -m ecmr_agent.engines.hadoop.nodes
 fi
 
-if [ "$ecmr_role" = batch ]; then
-    run_batch
-    exit
-fi
-ecmr_task=${2:-$ecmr_task} ecmr_folder=$ecmr_attempt${2-}
-
 ecmr_split="$mapreduce_map_input_start $mapreduce_map_input_length"
 ecmr_file=$(printf %s "$mapreduce_map_input_file" | LC_ALL=C tr -cd A-Za-z0-9)
 ecmr_known='' ecmr_guard='' ecmr_lenient='' ecmr_timeout='' ecmr_mute=''
@@ -144,7 +120,7 @@ ecmr_feed='' ecmr_enough='' ecmr_sent='' ecmr_unread=0
 ecmr_own_python=${ecmr_python-} ecmr_own_libraries=${ecmr_libraries-} ecmr_own_order=${ecmr_order-}
 
 # A combiner runs beside its task's mapper, and shares the folder.
-mkdir -p "$ecmr_folder" && cd "$ecmr_folder" || exit 125
+mkdir -p "$ecmr_attempt" && cd "$ecmr_attempt" || exit 125
 ecmr_orders=../ecmr-orders-$$
 LC_ALL=C grep -E "^(job|$ecmr_role|$ecmr_task) " ../ecmr-plan >"$ecmr_orders" || fail "no plan"
 

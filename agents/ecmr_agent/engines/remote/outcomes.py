@@ -26,7 +26,10 @@ def tell(work: Work, outcome: Outcome, parts_folder: str) -> None:
     for split in outcome.left_out:
         observer.leave_out(split)
     for file in outcome.files:
-        observer.wrote(file.name, _take(work, file, parts_folder, f"written-{file.key}"))
+        # A restarted agent may have taken it already.
+        if not work.storage.stat(path := f"{work.folder}/written-{file.key}"):
+            _take(work, file, parts_folder, posixpath.basename(path))
+        observer.wrote(file.name, path)
     observer.busy(outcome.busy_s)
 
 

@@ -15,13 +15,13 @@ from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, SideFile, Wor
 from ecmr_agent.engines.embedded.engine import FEW_RUNS
 from ecmr_agent.engines.remote import programs
 from ecmr_agent.engines.remote.file_blocks import FileBlocks
+from ecmr_agent.engines.remote.key_search import SearchByTasks
 from ecmr_agent.engines.remote.outcomes import take_parts, tell
 from ecmr_agent.engines.remote.placement import beside_their_runs
 from ecmr_agent.engines.remote.trial import TryNode
 from ecmr_agent.engines.sandbox.config import Grants
 from ecmr_agent.engines.spark import calls
 from ecmr_agent.engines.spark.config import SparkConfig
-from ecmr_agent.engines.spark.key_search import SearchByTasks
 from ecmr_agent.engines.spark.launch import Launch
 from ecmr_agent.engines.spark.messages import Place
 from ecmr_agent.engines.spark.nodes.orders import NodeSettings, Order

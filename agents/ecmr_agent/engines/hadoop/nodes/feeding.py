@@ -1,4 +1,4 @@
-"""A program beside a mapper in its container: writes the lines of splits to its standard output."""
+"""A program beside a mapper in its container: writes a split's lines to its standard output."""
 
 import base64
 import os
@@ -24,14 +24,11 @@ class Feed:
         return base64.b64encode(pickle.dumps(self)).decode()
 
 
-def main(order: str, *feeds: str) -> int:
+def main(order: str, encoded: str) -> int:
     try:
         storage = Order.decode(order).open_storage()
-        for text in feeds:
-            feed: Feed = pickle.loads(base64.b64decode(text))
-            sys.stdout.buffer.writelines(
-                feed.format.lines(storage, feed.path, feed.start, feed.length)
-            )
+        feed: Feed = pickle.loads(base64.b64decode(encoded))
+        sys.stdout.buffer.writelines(feed.format.lines(storage, feed.path, feed.start, feed.length))
         sys.stdout.flush()
     except (EcmrError, OSError) as error:
         print(f"ecmr: {error}", file=sys.stderr, flush=True)

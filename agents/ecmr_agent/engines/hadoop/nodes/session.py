@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,13 @@ from typing import Any
 from ecmr.errors import BadRequestError, ProgramError
 from ecmr.model import MIB
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
-from ecmr_agent.engines.embedded.side_files import SIDE_FILES
-from ecmr_agent.engines.hadoop.nodes.account import ContainerAccount, lay_out
 from ecmr_agent.engines.hadoop.nodes.copies import Copies
+from ecmr_agent.engines.hadoop.nodes.notes import ProgressNotes
+from ecmr_agent.engines.hadoop.nodes.workshop import open_engine
 from ecmr_agent.engines.hadoop.side_files import Shipped
 from ecmr_agent.engines.remote import wire
 from ecmr_agent.engines.remote.programs import Bench, ProgramTask
 from ecmr_agent.runs.store import RunStore
-from ecmr_agent.storage.base import Storage
 
 CALL = ".call"
 """Ends the name of a call's file in the mailbox. The file stays until its reply is written."""
@@ -26,7 +25,6 @@ END = "end"
 REPLY = "reply"
 
 COPIED_BYTES = 1024 * MIB
-PROGRESS_EVERY_S = 1
 SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.1, 0.5
 
 
@@ -39,7 +37,7 @@ class Call:
     runs_folder: str
     parts_folder: str
     notes: str
-    """The folder for `REPLY`, and for empty folders that are named by the percentage done."""
+    """The folder for `REPLY`, and for notes of progress."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,8 @@ class Serve:
     shipped: Sequence[Shipped]
 
     def run(self, store: RunStore) -> None:
-        storage, account = store.storage, ContainerAccount(store.storage, f"{self.mailbox}-output")
-        engine = EmbeddedEngine(1, store.folder, isolation=None, account=account, retries=False)
-        lay_out(self.shipped, store.folder / SIDE_FILES)
+        storage = store.storage
+        engine = open_engine(store, self.shipped, f"{self.mailbox}-output", retries=False)
         copies = Copies(storage, store.folder / "copies")
         store, worked_at = replace(store, storage=copies.as_storage), time.monotonic()
         while True:
@@ -69,7 +66,7 @@ class Serve:
 
 
 def _reply(call: Call, engine: EmbeddedEngine, session: RunStore) -> bytes:
-    progress = _progress_in(session.storage, call.notes)
+    progress = ProgressNotes(session.storage, call.notes).tell
     progress(0)
     with tempfile.TemporaryDirectory(dir=session.folder) as folder:
         store = replace(session, folder=Path(folder, "runs"), overflow=call.runs_folder)
@@ -83,16 +80,3 @@ def _reply(call: Call, engine: EmbeddedEngine, session: RunStore) -> bytes:
         except (ProgramError, BadRequestError) as error:
             return wire.pack_refusal(error)
         return wire.pack_results(tasks, results, wire.Uploads(store, call.runs_folder))
-
-
-def _progress_in(storage: Storage, notes: str) -> Callable[[float], None]:
-    told, told_at = -1, -float("inf")
-
-    def progress(fraction: float) -> None:
-        nonlocal told, told_at
-        percent, now = min(int(100 * fraction), 99), time.monotonic()
-        if percent > told and now - told_at >= PROGRESS_EVERY_S:
-            storage.make_folder(f"{notes}/{percent}")
-            told, told_at = percent, now
-
-    return progress

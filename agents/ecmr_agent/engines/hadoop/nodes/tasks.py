@@ -28,6 +28,10 @@ _AGGREGATED_AT_ONCE = 10_000
 _ANY_RUN = Run(path="", on_agent=False, size=0, in_order=False)
 
 
+def follow_up_type(follow_up: Callable[[Run], Task[Any]] | None) -> Any:
+    return result_type(follow_up(_ANY_RUN)) if follow_up else None
+
+
 @dataclass(frozen=True)
 class KeepPartials:
     """Stores what Hadoop has sorted for a reduce task as a run, and does the map's follow-up."""
@@ -39,8 +43,7 @@ class KeepPartials:
 
     @property
     def result_type(self) -> Any:
-        later = result_type(self.follow_up(_ANY_RUN)) if self.follow_up else None
-        return tuple[Run, later] | None  # type: ignore[valid-type]
+        return tuple[Run, follow_up_type(self.follow_up)] | None  # type: ignore[misc]
 
     def run(self, store: RunStore) -> tuple[Run, Any] | None:
         if self.combiner_output:

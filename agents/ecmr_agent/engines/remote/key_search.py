@@ -1,4 +1,4 @@
-"""Looks keys up in runs that lie in storage, so that several executors can combine them."""
+"""Looks keys up in runs that lie in storage, so that several nodes can combine them."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
