@@ -1,4 +1,4 @@
-"""The hadoop engine: runs a site's programs, and its larger own tasks, as Streaming jobs."""
+"""The hadoop engine: runs a site's programs, and its larger own tasks, in YARN's containers."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -134,13 +134,11 @@ class HadoopEngine:
         return self._combining.combine(work, "combine", runs) if pays else list(runs)
 
     def reduce(self, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
-        size, settings = (
-            sum(total_size(one.inputs) for one in tasks),
-            StreamingSettings.of(work.spec),
-        )
+        size = sum(total_size(task.inputs) for task in tasks)
         if size < self._config.reduce_on_agent_below:
             return reduce_on_agent(self._embedded, work, tasks)
         as_jobs = partial(reducing.reduce, self._cluster, self._containers, tasks=tasks)
+        settings = StreamingSettings.of(work.spec)
         commands = [work.spec.reducer] if work.spec.reducer and not settings.aggregate else []
         if not commands and size < self._config.work_on_agent_below:
             return as_jobs(work)

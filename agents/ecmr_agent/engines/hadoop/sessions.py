@@ -1,7 +1,7 @@
 """Runs a job's small steps in one container, which waits between them.
 
-A YARN job costs more than a small step's work, and Hadoop's JVM more than ECMR's pipes. Whatever
-goes wrong in a session, the step goes on as a YARN job of its own.
+A YARN job costs more than a small step's work, and Hadoop's JVM more than ECMR's pipes. A step that
+fails in a session, or loses it, goes on as a YARN job of its own.
 """
 
 import logging
@@ -184,9 +184,8 @@ class Sessions:
         """Yields None if another step has the session: the cluster may well have room for both."""
         mailbox = self._mailbox(work)
         with self._lock:
-            session = self._by_job.setdefault(work.job_id, {}).setdefault(
-                mailbox, _Session(mailbox)
-            )
+            sessions = self._by_job.setdefault(work.job_id, {})
+            session = sessions.setdefault(mailbox, _Session(mailbox))
             is_free = not session.is_broken and (is_resumed or not session.callers)
             session.callers += is_free
         if not is_free:
