@@ -3,7 +3,7 @@
 import pytest
 
 from ecmr.model import MIB
-from ecmr_agent.engines.hadoop.uber import GUESSED_S_PER_BYTE, Pace, Shape
+from ecmr_agent.engines.hadoop.uber import GUESSED_S_PER_BYTE, PIPED_S_PER_BYTE, Pace, Shape
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,7 @@ def test_one_container_is_chosen_where_it_is_predicted_to_be_faster(shape, s_per
         (Shape(12, 1, 40 * MIB, 500), GUESSED_S_PER_BYTE, True),
         (Shape(12, 1, 400 * MIB, 500), GUESSED_S_PER_BYTE, False),
         (Shape(3, 0, MIB, 500), 100 / MIB, False),
+        (Shape(600, 1, 10_000 * MIB, 2, batches=20), PIPED_S_PER_BYTE, False),
     ],
 )
 def test_a_session_may_be_slower_by_the_job_that_it_saves(shape, s_per_byte, suits):

@@ -38,7 +38,7 @@ def map_as_jobs(
     """Maps in batches if that pays, and else, like a failed batch, with Hadoop's own tasks."""
     cluster, containers = combining.cluster, combining.containers
     by_hadoop = partial(map_to_runs, cluster, containers)
-    if combine_each or not (batches := _batches(cluster, containers, work, tasks)):
+    if combine_each or not (batches := batches_of(cluster, containers, work, tasks)):
         return by_hadoop(work, tasks, combine_each, follow_up)
     is_last = len(batches) == 1 or not StreamingSettings.of(work.spec).combines
     first, early = work, follow_up if is_last else None
@@ -67,7 +67,7 @@ class _WithoutProgress:
         pass
 
 
-def _batches(
+def batches_of(
     cluster: Cluster, containers: Containers, work: Work, tasks: Sequence[MapTask]
 ) -> list[list[MapTask]]:
     """Returns none if each split should have a task of Hadoop's."""

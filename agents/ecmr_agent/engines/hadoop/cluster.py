@@ -17,7 +17,7 @@ from ecmr_agent.engines.hadoop.jobs import StreamingJob, in_one_container, user_
 from ecmr_agent.engines.hadoop.nodes.notes import noted_progress
 from ecmr_agent.engines.hadoop.side_files import Shipped, SideFiles, evict_old
 from ecmr_agent.engines.hadoop.tracking import Watch, patience_of, tag_of
-from ecmr_agent.engines.hadoop.uber import Pace, Shape, Speeds, TooSlowError
+from ecmr_agent.engines.hadoop.uber import GUESSED_S_PER_BYTE, Pace, Shape, Speeds, TooSlowError
 from ecmr_agent.engines.hadoop.waiting import WaitingSessions
 from ecmr_agent.engines.hadoop.yarn import Application, Yarn
 from ecmr_agent.engines.remote.account import Account
@@ -96,7 +96,8 @@ class Cluster:
         # After the agent's restart, this file shows which of the two jobs to take up.
         mark = f"{self.inputs_folder(work, job.name)}-spread"
         if not work.storage.stat(mark):
-            if not shape.suits_one_container(self.speeds.s_per_byte(work, commands)):
+            s_per_byte = self.speeds.s_per_byte(work, commands, GUESSED_S_PER_BYTE)
+            if not shape.suits_one_container(s_per_byte):
                 return self._run(work, in_one_container(job, False))
             pace = Pace(shape)
 

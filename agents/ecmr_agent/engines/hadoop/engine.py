@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +12,7 @@ from ecmr.streaming.settings import StreamingSettings, normalise
 from ecmr_agent.engines.base import Capacity, MapTask, ReduceTask, Work
 from ecmr_agent.engines.embedded.engine import EmbeddedEngine
 from ecmr_agent.engines.hadoop import mapping, reducing
-from ecmr_agent.engines.hadoop.batches import map_as_jobs
+from ecmr_agent.engines.hadoop.batches import batches_of, map_as_jobs
 from ecmr_agent.engines.hadoop.client import configuration_file
 from ecmr_agent.engines.hadoop.cluster import Cluster
 from ecmr_agent.engines.hadoop.combining import Combining
@@ -118,7 +119,9 @@ class HadoopEngine:
         if not _is_read_in_sessions(work):
             return as_jobs(work)
         task = programs.Map(tasks, combine_each, combine_all=not combine_each)
-        errand = _mapping(work, task, tasks, work.spec.combiner, reduces=1)
+        batches = [] if combine_each else batches_of(self._cluster, self._containers, work, tasks)
+        errand = _mapping(work, task, tasks, work.spec.combiner)
+        errand = replace(errand, reduces=1, batches=len(batches))
         return self._sessions.or_jobs(work, errand, lambda found: runs_of(work, *found), as_jobs)
 
     def map_only(self, work: Work, tasks: Sequence[MapTask]) -> list[str]:
@@ -188,12 +191,8 @@ def _is_read_in_sessions(work: Work) -> bool:
 
 
 def _mapping(
-    work: Work,
-    task: programs.ProgramTask,
-    splits: Sequence[MapTask],
-    combiner: str | None = None,
-    reduces: int = 0,
+    work: Work, task: programs.ProgramTask, splits: Sequence[MapTask], combiner: str | None = None
 ) -> Errand:
     size, attempts = sum(one.length for one in splits), StreamingSettings.of(work.spec).map_attempts
     commands = list(filter(None, [work.spec.mapper, combiner]))
-    return Errand("map", [task], len(splits), size, commands, attempts, reduces)
+    return Errand("map", [task], len(splits), size, commands, attempts)

@@ -33,7 +33,7 @@ from ecmr_agent.engines.hadoop.nodes.session import (
 from ecmr_agent.engines.hadoop.program_jobs import may_share_containers, parts_folder
 from ecmr_agent.engines.hadoop.runtime_choice import Runtime
 from ecmr_agent.engines.hadoop.tracking import ForgottenError, tag_of
-from ecmr_agent.engines.hadoop.uber import Pace, Shape, TooSlowError
+from ecmr_agent.engines.hadoop.uber import PIPED_S_PER_BYTE, Pace, Shape, TooSlowError
 from ecmr_agent.engines.hadoop.yarn import Application
 from ecmr_agent.engines.remote import wire
 from ecmr_agent.engines.remote.programs import plain_fields
@@ -70,6 +70,7 @@ class Errand:
     attempts: int = 1
     """That the job allows each task of its programs."""
     reduces: int = 0
+    batches: int = 0
 
 
 @dataclass
@@ -158,8 +159,12 @@ class Sessions:
 
     def _results(self, work: Work, errand: Errand, folder: str) -> list[Any] | None:
         cluster, storage = self._cluster, work.storage
-        shape = Shape(errand.count, errand.reduces, errand.size, cluster.slots(work))
-        suits = shape.suits_session(cluster.speeds.s_per_byte(work, errand.commands))
+        shape = Shape(
+            errand.count, errand.reduces, errand.size, cluster.slots(work), errand.batches
+        )
+        suits = shape.suits_session(
+            cluster.speeds.s_per_byte(work, errand.commands, PIPED_S_PER_BYTE)
+        )
         if (limit := cluster.config.uber_below) is not None:
             suits = errand.size < limit
         is_resumed = bool(storage.stat(f"{folder}/notes"))

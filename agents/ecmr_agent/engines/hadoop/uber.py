@@ -14,7 +14,9 @@ CONTAINER_S = 3
 """From asking YARN for a container until its task starts."""
 TASK_S = 0.3
 GUESSED_S_PER_BYTE = 1 / (4 * MIB)
-"""For a job's programs."""
+"""For a job's programs, with their records passing through Hadoop's JVM."""
+PIPED_S_PER_BYTE = 1 / (16 * MIB)
+"""For a job's programs in a session."""
 OWN_S_PER_BYTE = 1 / (64 * MIB)
 """For ECMR's own tasks."""
 # Starting anew throws work away, and progress is rough, so it must promise this much.
@@ -34,10 +36,12 @@ class Shape:
     reduces: int
     input_bytes: int
     slots: int
+    batches: int = 0
+    """If the maps would share so many containers."""
 
     def spread_seconds(self, work_s: float) -> float:
-        """Returns how long this much work would take with a container for each task."""
-        waves = math.ceil(self.maps / self.slots) + bool(self.reduces)
+        """Returns how long this much work would take in many containers."""
+        waves = math.ceil((self.batches or self.maps) / self.slots) + bool(self.reduces)
         return work_s / max(min(self.maps, self.slots), 1) + waves * CONTAINER_S
 
     def suits_one_container(self, s_per_byte: float) -> bool:
@@ -82,10 +86,10 @@ class Speeds:
     def __init__(self) -> None:
         self._slow: dict[frozenset[str], float] = {}
 
-    def s_per_byte(self, work: Work, commands: Iterable[str]) -> float:
+    def s_per_byte(self, work: Work, commands: Iterable[str], guess: float) -> float:
         if not (programs := _programs(work, commands)):
             return OWN_S_PER_BYTE
-        return self._slow.get(programs, GUESSED_S_PER_BYTE)
+        return self._slow.get(programs, guess)
 
     def remember(self, work: Work, commands: Iterable[str], pace: Pace) -> None:
         if len(self._slow) >= REMEMBERED_PROGRAMS:
