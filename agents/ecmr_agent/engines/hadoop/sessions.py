@@ -158,13 +158,10 @@ class Sessions:
         return bool(config.idle) and is_first and not is_placed and may_share_containers(work)
 
     def _results(self, work: Work, errand: Errand, folder: str) -> list[Any] | None:
-        cluster, storage = self._cluster, work.storage
-        shape = Shape(
-            errand.count, errand.reduces, errand.size, cluster.slots(work), errand.batches
-        )
-        suits = shape.suits_session(
-            cluster.speeds.s_per_byte(work, errand.commands, PIPED_S_PER_BYTE)
-        )
+        cluster, storage, slots = self._cluster, work.storage, self._cluster.slots(work)
+        shape = Shape(errand.count, errand.reduces, errand.size, slots, errand.batches)
+        s_per_byte = cluster.speeds.s_per_byte(work, errand.commands, PIPED_S_PER_BYTE)
+        suits = shape.suits_session(s_per_byte)
         if (limit := cluster.config.uber_below) is not None:
             suits = errand.size < limit
         is_resumed = bool(storage.stat(f"{folder}/notes"))
