@@ -334,6 +334,10 @@ class Site(Model):
     approved: int | None = Field(None, description="How many programs, if it runs only those.")
     disk: DiskUse | None = Field(None, description="Null until the site has reported it.")
 
+    @property
+    def runs_jobs(self) -> bool:
+        return self.joined and self.has_data
+
 
 class NewSite(Model):
     name: SiteName

@@ -17,6 +17,7 @@ from ecmr.spec import JobSpec, RunSettings
 from ecmr.streaming.conf import Conf
 from ecmr.streaming.formats import without_input_format
 from ecmr.streaming.settings import (
+    COMPARATOR,
     LineFormat,
     StreamingSettings,
     normalise,
@@ -24,8 +25,6 @@ from ecmr.streaming.settings import (
 )
 from ecmr.streaming.tolerance import searching_mapper
 from ecmr.submission import JOB, Computation, MapFunction, ReduceFunction, Submission, WorkflowJob
-
-_COMPARATOR = "mapreduce.job.output.key.comparator.class"
 
 _Streams = Mapping[tuple[str, str], list[str]]
 """By reduce and map function: the streams that the one reads of the other."""
@@ -239,7 +238,7 @@ class _JobCompiler:
                 "mapper": self.shared.command_for(mapper),
                 "combiner": combiner,
                 # Tags would upset the comparator, and the reduce sorts again.
-                "conf": wrappers.conf_of(spec, _COMPARATOR),
+                "conf": wrappers.conf_of(spec, COMPARATOR),
             }
             spec = spec.model_copy(update=update)
         elif len(readers) == 1 and _is_plain(readers[0]):

@@ -16,6 +16,7 @@ from ecmr.api import DatasetPart
 from ecmr.client import Client
 from ecmr.errors import BadRequestError, ConflictError, UnavailableError
 from ecmr.results import SUCCESS_NAME
+from ecmr.streaming.formats import CODEC_EXTENSIONS
 
 REQUESTS_AT_ONCE = 4
 MAX_REQUESTS = 16
@@ -23,7 +24,8 @@ MAX_REQUESTS = 16
 _FILE_LIST = "_ecmr-files.json"
 """Lists the tasks' own files, so that a later download can tell them from the user's."""
 _NAMES = TypeAdapter(list[str])
-_RESULT_FILE = re.compile(r"_SUCCESS|_ecmr-files\.json|part-\d{5,}(\.(gz|deflate|bz2|zst))?")
+_EXTENSIONS = "|".join(map(re.escape, CODEC_EXTENSIONS.values()))
+_RESULT_FILE = re.compile(rf"_SUCCESS|_ecmr-files\.json|part-\d{{5,}}({_EXTENSIONS})?")
 
 
 def relative_name(dataset: str) -> str:

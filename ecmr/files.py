@@ -1,11 +1,17 @@
-"""Files that hold state or secrets, and what to say when their disk is full."""
+"""Local files: their names, writing state and secrets, and what to say when a disk is full."""
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+
+def local_path(text: str) -> Path:
+    """Hadoop's users may write `file:` or `file://` before a path on their own machine."""
+    return Path(re.sub(r"^file:(//)?", "", text))
 
 
 def write_private(path: Path, content: bytes) -> None:

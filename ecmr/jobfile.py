@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from ecmr.compiling import compile_submission
 from ecmr.documents import read_document, validated, without_blanks
 from ecmr.errors import BadRequestError, NotFoundError
+from ecmr.files import local_path
 from ecmr.model import Model
 from ecmr.spec import ArchiveFormat, Attachment, Texts
 from ecmr.streaming.settings import FIELD_PROPERTIES, current_properties
@@ -153,7 +154,7 @@ def _attach(text: str, folder: Path, upload: Upload, *, archive: bool) -> Attach
         fields["unpack"] = _archive_format(source)
     if _SITE_URI.match(source):
         return validated(Attachment, fields | {"uri": source}, text)
-    path = folder / Path(re.sub(r"^file:(//)?", "", source)).expanduser()
+    path = folder / local_path(source).expanduser()
     if path.is_dir():
         fields |= {"unpack": "tar", "sha256": _upload_folder(path, upload)}
     elif path.is_file():

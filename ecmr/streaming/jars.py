@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 
+from ecmr.files import local_path
 from ecmr.model import KIB
 from ecmr.streaming.conf import Conf
 from ecmr.streaming.formats import INPUT_CODECS, LIBRARY_JARS
@@ -40,7 +41,7 @@ def _jars_in(folder: str) -> list[str]:
 def _codecs_in(path: str) -> list[str]:
     try:
         with (
-            zipfile.ZipFile(re.sub(r"^file:(//)?", "", path)) as jar,
+            zipfile.ZipFile(local_path(path)) as jar,
             jar.open(_CODEC_LIST) as file,
         ):
             listing = file.read(64 * KIB).decode(errors="replace")

@@ -35,7 +35,7 @@ _MAX_ATTEMPTS = 100
 _LIBRARY = r"(?:org\.apache\.hadoop\.(?:mapred\.lib|mapreduce\.lib\.partition)\.)?"
 _JAVA_CLASS = re.compile(r"(?:[a-z]\w*\.){2,}[A-Z][\w$]*")
 _IDENTITY_REDUCER = "org.apache.hadoop.mapred.lib.IdentityReducer"
-_COMPARATOR = "mapreduce.job.output.key.comparator.class"
+COMPARATOR = "mapreduce.job.output.key.comparator.class"
 _KEY_FIELD_SEPARATOR = "mapreduce.map.output.key.field.separator"
 _MIN_RECORDS = "stream.minRecWrittenToEnableSkip_"
 
@@ -253,9 +253,9 @@ class _Properties(Conf):
         return (KeyRange(last_field=fields),) if fields else ()
 
     def sort_ranges(self) -> tuple[KeyRange, ...]:
-        if _COMPARATOR not in self.values:
+        if COMPARATOR not in self.values:
             return ()
-        name = self.values[_COMPARATOR].strip()
+        name = self.values[COMPARATOR].strip()
         if not (re.fullmatch(_LIBRARY + "KeyFieldBasedComparator", name) and "." in name):
             raise BadRequestError(
                 f"the comparator {name} is refused:"

@@ -64,7 +64,7 @@ def head(
         sys.stdout.buffer.write(client.head(path, site, lines))
         return
     found, errors = False, []
-    for name in (site.name for site in client.sites() if site.joined and site.has_data):
+    for name in (site.name for site in client.sites() if site.runs_jobs):
         try:
             content = client.head(path, name, lines)
         except NotFoundError:

@@ -13,7 +13,7 @@ from pathlib import Path
 from ecmr import globs
 from ecmr.api import MAX_FILE_BYTES
 from ecmr.errors import BadRequestError, ConflictError, EcmrError, ForbiddenError
-from ecmr.files import explain
+from ecmr.files import explain, local_path
 from ecmr_cli import display
 from ecmr_cli.commands.files import planned_copies
 from ecmr_cli.hadoop.mrjob_setup import portable_setup
@@ -121,7 +121,7 @@ def _cat(call: Call) -> None:
 
 def _get(call: Call) -> None:
     *patterns, local = call.paths if call.paths[1:] else [*call.paths, "."]
-    items, place = _matches(call, patterns), _local(local)
+    items, place = _matches(call, patterns), local_path(local)
     if items[1:] and not place.is_dir():
         raise NoSuchFileError(local)
     for item in items:
@@ -148,21 +148,17 @@ def _download(files: Namespace, item: Item, target: Path) -> None:
 def _getmerge(call: Call) -> None:
     *patterns, local = call.paths
     items = [item for pattern in patterns for item in call.files.find(pattern, "children")]
-    with tempfile.TemporaryDirectory(prefix=".ecmr-", dir=_local(local).parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=".ecmr-", dir=local_path(local).parent) as folder:
         with (draft := Path(folder, "draft")).open("wb") as merged:
             for item in (item for item in items if not item.is_folder):
                 merged.writelines(call.files.read(item))
                 merged.write(b"\n" * ("-nl" in call.flags))
-        draft.replace(_local(local))
-
-
-def _local(text: str) -> Path:
-    return Path(re.sub(r"^file:(//)?", "", text))
+        draft.replace(local_path(local))
 
 
 def _put(call: Call) -> None:
     *sources, path = call.paths
-    _upload(call, list(map(_local, sources)), path)
+    _upload(call, list(map(local_path, sources)), path)
 
 
 def _upload(call: Call, sources: list[Path], path: str) -> None:

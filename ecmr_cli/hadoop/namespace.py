@@ -57,7 +57,7 @@ class Namespace:
     @cached_property
     def sites(self) -> list[str]:
         """The sites that take part. New files go to the first that takes them."""
-        joined = [site for site in self.client.sites() if site.joined and site.has_data]
+        joined = [site for site in self.client.sites() if site.runs_jobs]
         return self.chosen_sites or [site.name for site in sorted(joined, key=_least_strict_first)]
 
     def find(self, pattern: str, depth: Depth = "self", *, whole: bool = True) -> list[Item]:

@@ -46,10 +46,6 @@ def manifests(job: Job) -> dict[str, Manifest]:
     return found
 
 
-def committed_parts(job: Job) -> dict[str, list[DatasetPart]]:
-    return {dataset: manifest.parts for dataset, manifest in manifests(job).items()}
-
-
 def commit(job: Job, now: float) -> Amendment:
     outputs = manifests(job)
     for dataset, manifest in outputs.items():

@@ -172,7 +172,7 @@ class PlanContext:
         last = StageRef(job=self.round.job, round=self.round.round - 1)
         return {"ECMR_ROUND": str(self.round.round)} | {
             re.sub("[^A-Za-z0-9]", "_", f"ECMR_COUNTER_{group}_{name}"): str(value)
-            for group, values in counters_of(steps_in(self.job, last)).items()
+            for group, values in counters_of(self.job.steps.in_round(last)).items()
             for name, value in values.items()
         }
 
@@ -182,7 +182,7 @@ class PlanContext:
         return [step for step in steps if isinstance(step.action, actions)]
 
     def join_steps(self, *actions: type) -> list[Step]:
-        place, steps = self.join_place, steps_in(self.job, self.round)
+        place, steps = self.join_place, self.job.steps.in_round(self.round)
         return [step for step in steps if isinstance(step.action, actions) and step.place == place]
 
     def results_of(self, *actions: type, site: str | None = None) -> list[StepResult]:
@@ -199,15 +199,11 @@ class PlanContext:
     def _steps(self) -> list[Step]:
         return [
             step
-            for step in steps_in(self.job, self.round)
+            for step in self.job.steps.in_round(self.round)
             if step.place
             and step.place.unit
             == (self.scan.name if isinstance(step.action, _OF_SCANS) else self.shuffle.name)
         ]
-
-
-def steps_in(job: Job, round_: StageRef) -> list[Step]:
-    return job.steps.in_round(round_)
 
 
 def first_round(job: Job, name: str) -> StageRef:

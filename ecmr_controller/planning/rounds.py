@@ -16,7 +16,7 @@ from ecmr_controller.jobs.model import (
     ids,
     site_step,
 )
-from ecmr_controller.planning.context import PlanContext, last_round, steps_in
+from ecmr_controller.planning.context import PlanContext, last_round
 from ecmr_controller.planning.shuffle.reduce_steps import delivery_steps
 from ecmr_controller.planning.task_files import file_deliveries, mappers_with_files
 
@@ -98,7 +98,7 @@ def _goes_on(job: Job, place: StageRef) -> tuple[bool, str]:
     """Returns whether another round follows, and for a loop that ends, why it does."""
     if not (repeat := job.program.jobs[place.job].repeat):
         return False, ""
-    steps = steps_in(job, place)
+    steps = job.steps.in_round(place)
     if closed := next((s.site for s in steps if s.result and s.result.withheld), None):
         raise ForbiddenError(
             f"a loop depends on its counters, and an export rule keeps those of site {closed} "

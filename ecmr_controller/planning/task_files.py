@@ -3,7 +3,7 @@
 from ecmr import plan
 from ecmr.program import Reduction
 from ecmr_controller.jobs.model import Step
-from ecmr_controller.planning.context import PlanContext, steps_in
+from ecmr_controller.planning.context import PlanContext
 from ecmr_controller.planning.shuffle.reduce_steps import delivery_steps
 
 
@@ -12,7 +12,7 @@ def mappers_with_files(context: PlanContext, reduction: Reduction) -> list[Step]
         return []
     return [
         step
-        for step in steps_in(context.job, context.round)
+        for step in context.job.steps.in_round(context.round)
         if isinstance(step.action, plan.Map | plan.Combine)
         and step.result
         and reduction.name in step.result.files

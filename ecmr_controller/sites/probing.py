@@ -79,10 +79,12 @@ class LinkProber:
             return asked_at - self._tried_at.get(link, 0) >= retry_s
 
         async with self._round:
-            names = {name: one.endpoint for name, one in self._sites.joined.items() if one.probes}
-            pairs = pairs_to_probe(names)
+            endpoints = {
+                name: one.endpoint for name, one in self._sites.joined.items() if one.probes
+            }
+            pairs = pairs_to_probe(endpoints)
             await asyncio.gather(*(self._test([pair], pair) for pair in pairs if is_stale(pair)))
-            for name in names:
+            for name in endpoints:
                 for whole in ((name, ALL), (ALL, name)):
                     if is_stale(whole) and len(crowd := self._crowd(whole, pairs)) > 1:
                         await self._test(crowd, whole)

@@ -23,7 +23,7 @@ from ecmr_controller.jobs import machine
 from ecmr_controller.jobs.model import Job, Step, counters_of, decisions_of
 from ecmr_controller.jobs.orders import commands_for
 from ecmr_controller.jobs.step_table import StepTable
-from ecmr_controller.planning.commit import committed_parts
+from ecmr_controller.planning.commit import manifests
 from ecmr_controller.planning.job_planner import JobPlanner
 from harness.simulation.jobs import ROUNDS, SITE_TIMEOUT_S, draw_scenario, join_key, model_peer
 from harness.simulation.sites import Disk, perform
@@ -279,7 +279,8 @@ class Schedule:
         main, side = scenario.records_in("in"), scenario.records_in("side")
         pairs = [(a, b) for a in main for b in side if join_key(a) == join_key(b)]
         expected = pairs if scenario.shape == "join" else main
-        for dataset, listed in committed_parts(job).items():
+        for dataset, manifest in manifests(job).items():
+            listed = manifest.parts
             held = [(s, p) for s, d in self.disks.items() for p in d.published.get(dataset, [])]
             records = sorted(record for _, part in held for record in part.rows)
             _require(records == expected, f"records of {dataset} were lost or doubled")

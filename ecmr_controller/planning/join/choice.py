@@ -197,10 +197,8 @@ class JoinPlanner:
         )
 
     def _describe(self, cube: Hypercube) -> str:
-        sites, sources = (
-            ", ".join(sorted(cube.sites)),
-            [source.name for source in self.spec.sources],
-        )
+        sites = ", ".join(sorted(cube.sites))
+        sources = [source.name for source in self.spec.sources]
         if not cube.axes:
             return f"all joined at {sites}"
         if len(cube.axes) == 1 and cube.axes[0].stay:

@@ -174,7 +174,7 @@ class _Search:
 
     def _levelled(self, cube: Cube) -> Cube:
         """Narrows the slices whose cells end last, and widens those of sites slow to send."""
-        problem, doctor = self._problem, [cube]
+        problem, trials = self._problem, [cube]
         for _ in range(_LEVELLING_ROUNDS):
             held = cube.held(self._sizes)
             wire = problem.wire(held)
@@ -187,5 +187,5 @@ class _Search:
                 np.maximum.at(worst, slices, pressure)
                 shares = np.array(axis.shares) / np.sqrt(worst)
                 axes.append(axis.model_copy(update={"shares": (shares / shares.sum()).tolist()}))
-            doctor.append(cube := replace(cube, axes=tuple(axes)))
-        return min(doctor, key=self.score)
+            trials.append(cube := replace(cube, axes=tuple(axes)))
+        return min(trials, key=self.score)

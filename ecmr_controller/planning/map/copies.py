@@ -7,7 +7,7 @@ import numpy as np
 from ecmr.plan import Prepare, SplitRange, copy_key
 from ecmr_controller.planning.context import PlanContext
 from ecmr_controller.planning.map.balance import centralize
-from ecmr_controller.planning.map.placement import SplitsBySite, place
+from ecmr_controller.planning.map.placement import SplitsBySite, holders_of, place
 from ecmr_controller.planning.map.problem import Balance, MapProblem, Move
 from ecmr_controller.planning.map.thrift import place_thriftily
 from ecmr_controller.planning.network import Floats
@@ -74,7 +74,7 @@ class Copies:
         return sent
 
     def _centralize(self, problem: MapProblem, site: np.intp) -> Balance:
-        holders = np.array([len(own) > 0 for own in problem.splits])
+        holders = holders_of(problem.splits)
         if self._context.spec.output_site or not problem.network.alone[holders, site].all():
             return place(self._context, problem)
         return centralize(problem, np.arange(problem.site_count) == site)

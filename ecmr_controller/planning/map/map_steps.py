@@ -159,11 +159,7 @@ class _Builder:
     """Replaces all waiting steps of the map phase."""
 
     def __init__(self, context: PlanContext) -> None:
-        self.context, self.choices, self.place = (
-            context,
-            context.choices,
-            context.scan_place,
-        )
+        self.context, self.choices, self.place = context, context.choices, context.scan_place
         self.profiles, self.copies = context.world.profiles, Copies(context)
         self.least_batches, self.steps_at_once = least_batches(context), steps_at_once(context)
         self.numbers = count(context.job.steps_made)

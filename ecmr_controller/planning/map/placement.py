@@ -1,6 +1,6 @@
 """Where splits are mapped: the balancing problem of a job, at its start or in mid-run."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +30,7 @@ SplitsBySite = Sequence[Sequence[SplitRange]]
 """The planners place each range whole, as if it were one split."""
 
 
-def holders_of(splits: SplitsBySite) -> Flags:
+def holders_of(splits: Sequence[Sized]) -> Flags:
     return np.array([len(own) > 0 for own in splits])
 
 
@@ -111,7 +111,7 @@ def place(context: PlanContext, problem: MapProblem) -> Balance:
         case "equation-1":
             return balance_by_equation_1(problem)
         case "centralize":
-            holders = np.array([len(own) > 0 for own in problem.splits])
+            holders = holders_of(problem.splits)
             eligible = topology.may_keep_output(context, holders)
             reachable = eligible & (problem.network.alone[holders] > 0).all(axis=0)
             preferred = reachable & topology.readable(context)
