@@ -111,6 +111,16 @@ def test_a_detached_job_can_be_followed_read_and_removed(cluster, tmp_path):
     assert "no dataset" in refusal(cluster.cli("cat", "days/1"), 2)
 
 
+@pytest.mark.parametrize("codec", ["Snappy", "Lz4"])
+def test_overwrite_replaces_an_earlier_result_that_is_compressed(cluster, tmp_path, codec):
+    compress = "mapreduce.output.fileoutputformat.compress"
+    conf = {compress: "true", f"{compress}.codec": f"org.apache.hadoop.io.compress.{codec}Codec"}
+    (name,) = cluster.run(input=cluster.put({"a": {"f": b"x\n"}}), conf=conf).status.outputs
+    for _ in range(2):
+        assert cluster.cli("get", name, tmp_path / "got", "--overwrite").returncode == 0
+    assert (tmp_path / f"got/part-00000.{codec.lower()}").exists()
+
+
 def test_several_outputs_get_a_folder_each(cluster, tmp_path):
     maps = {"all": {"input": cluster.put({"a": {"f": b"x\n"}}), "mapper": "cat"}}
     reduces = {name: {"from": "all", "output": f"both/{name}"} for name in ("one", "two")}

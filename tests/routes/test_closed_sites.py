@@ -73,7 +73,7 @@ def test_a_site_without_data_is_listed_but_runs_no_job(sites):
 
 def test_commands_for_files_pass_over_a_site_without_data(sites):
     folder = sites.put({"x": {"f": b"one\n"}})["x"]
-    assert b"hub" not in sites.cli("head", "absent").stderr
+    assert sites.cli("head", "absent").stderr == b"ecmr: absent does not exist at any site\n"
     assert sites.cli("hadoop", "fs", "-mkdir", f"{folder}/new").returncode == 0
     assert b"site hub has no data" in sites.cli("head", f"hub:{folder}").stderr
 
