@@ -62,7 +62,7 @@ class Doctor:
         engine, job = self._site.engine, f"doctor-{secrets.token_hex(6)}"
         folder = f"{engine.staging_folder(submitter)}/doctor"
         spec = JobSpec(name="ecmr doctor", input="-", output="-", mapper="cat", reducer="cat")
-        observer, started, stop = StepObserver(), time.monotonic(), Stop()
+        observer, stop = StepObserver(), Stop()
         storage = self._site.input_roots.storage.for_user(submitter)
         work = Work(
             job_id=job,
@@ -83,9 +83,12 @@ class Doctor:
         with self._engine_turn:
             try:
                 self._clear(work)
+                engine.check(_step(work, "check"))
+                # First, so that the tiny job need not try the runtime too.
+                place = engine.place_of_own_tasks(_step(work, "runtime"))
+                started = time.monotonic()
                 self._sort_two_lines(work)
                 took = figures.duration(time.monotonic() - started)
-                place = engine.place_of_own_tasks(_step(work, "runtime"))
             except StoppedError:
                 reason = observer.note or "other jobs may hold every slot"
                 raise UnavailableError(
@@ -115,7 +118,6 @@ class Doctor:
 
     def _sort_two_lines(self, work: Work) -> None:
         engine, path, size = self._site.engine, f"{work.folder}/lines", len(_LINES)
-        engine.check(_step(work, "check"))
         work.storage.write(path, [_LINES])
         task = MapTask(0, work.storage.uri(path), 0, size, path, 0, size)
         runs = engine.map(_step(work, "map"), [task], combine_each=False)
