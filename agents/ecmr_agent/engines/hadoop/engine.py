@@ -18,7 +18,7 @@ from ecmr_agent.engines.hadoop.cluster import Cluster
 from ecmr_agent.engines.hadoop.combining import Combining
 from ecmr_agent.engines.hadoop.config import HadoopConfig
 from ecmr_agent.engines.hadoop.containers import Containers
-from ecmr_agent.engines.hadoop.jobs import user_properties
+from ecmr_agent.engines.hadoop.jobs import reducer_program, user_properties
 from ecmr_agent.engines.hadoop.on_agent import reduce_on_agent
 from ecmr_agent.engines.hadoop.program_jobs import parts_folder, runs_of
 from ecmr_agent.engines.hadoop.sessions import Errand, Sessions
@@ -141,11 +141,10 @@ class HadoopEngine:
         if size < self._config.reduce_on_agent_below:
             return reduce_on_agent(self._embedded, work, tasks)
         as_jobs = partial(reducing.reduce, self._cluster, self._containers, tasks=tasks)
-        settings = StreamingSettings.of(work.spec)
-        commands = [work.spec.reducer] if work.spec.reducer and not settings.aggregate else []
+        commands = list(filter(None, [reducer_program(work.spec)]))
         if not commands and size < self._config.work_on_agent_below:
             return as_jobs(work)
-        task, attempts = programs.Reduce(tasks), settings.reduce_attempts
+        task, attempts = programs.Reduce(tasks), StreamingSettings.of(work.spec).reduce_attempts
         errand = Errand("reduce", [task], len(tasks), size, commands, attempts)
         return self._parts(work, errand, as_jobs)
 

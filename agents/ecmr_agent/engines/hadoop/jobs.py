@@ -145,6 +145,11 @@ def map_job(
     )
 
 
+def reducer_program(spec: JobSpec) -> str | None:
+    """Returns None without a reducer, and for `aggregate`, which ECMR carries out itself."""
+    return None if StreamingSettings.of(spec).aggregate else spec.reducer
+
+
 def fed_reduce_job(spec: JobSpec, given: MapInput, uri: Callable[[str], str]) -> StreamingJob:
     """Each map task gives the reducer a file that holds its whole input, and writes its part."""
     assert spec.reducer
@@ -176,7 +181,7 @@ def merging_reduce_job(
     return replace(
         job,
         properties=job.properties | _as_reduce_tasks(spec),
-        commands={"reducer": spec.reducer} if spec.reducer and not settings.aggregate else {},
+        commands={"reducer": program} if (program := reducer_program(spec)) else {},
         tasks={f"m{n}": TaskName("reduce", task.number) for n, task in enumerate(tasks)},
         attempts=settings.reduce_attempts,
         muted={f"m{n}" for n, task in enumerate(tasks) if not task.inputs},

@@ -12,9 +12,10 @@ from ecmr.streaming.settings import StreamingSettings
 from ecmr_agent.engines.base import MapTask, ReduceTask, Work
 from ecmr_agent.engines.hadoop.cluster import Cluster
 from ecmr_agent.engines.hadoop.containers import Containers
-from ecmr_agent.engines.hadoop.jobs import fed_reduce_job, merging_reduce_job
+from ecmr_agent.engines.hadoop.jobs import fed_reduce_job, merging_reduce_job, reducer_program
 from ecmr_agent.engines.hadoop.nodes.tasks import ReducePart, WrittenPart
 from ecmr_agent.engines.hadoop.outputs import named_parts
+from ecmr_agent.engines.hadoop.program_jobs import parts_folder
 from ecmr_agent.engines.hadoop.runtime_choice import Runtime
 from ecmr_agent.engines.hadoop.splits import map_inputs
 from ecmr_agent.engines.part_files import part_name
@@ -29,8 +30,8 @@ def reduce(
     cluster: Cluster, containers: Containers, work: Work, tasks: Sequence[ReduceTask]
 ) -> list[str]:
     settings = StreamingSettings.of(work.spec)
-    has_program = bool(work.spec.reducer) and not settings.aggregate
-    parts = [ReducePart(t.inputs, settings, has_program, f"{work.folder}/attempts") for t in tasks]
+    has_program = bool(reducer_program(work.spec))
+    parts = [ReducePart(t.inputs, settings, has_program, parts_folder(work)) for t in tasks]
     size: float = sum(stored_size(task.inputs) for task in tasks)
     if not has_program and work.spec.conf.keys() & {"dfs.replication", "dfs.blocksize"}:
         size = math.inf  # Only a container writes files with the job's own layout.
