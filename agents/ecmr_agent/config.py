@@ -79,6 +79,7 @@ class AgentConfig(Model):
         logins = [self.storage, *(peer.webhdfs for peer in peers if peer.webhdfs)]
         paths: list[str | Path | None] = [self.state, self.config_file, "/etc/ecmr"]
         paths += [login.kerberos.keytab for login in logins if login.kerberos]
+        paths += [login.gateway.password_file for login in logins if login.gateway]
         paths += [peer.scp.key_file for peer in peers if peer.scp]
         paths += [os.path.expanduser("~/.ssh")]
         paths += [os.environ.get(name, "").removeprefix("FILE:") for name in _KERBEROS_FILES]

@@ -47,12 +47,15 @@ HAS_NAMESPACES = not subprocess.run([*WITHOUT_NAMESPACES, "true"], capture_outpu
 
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
-    """The sites `full` and `bare`. A folder on their PATH holds a data root and a key."""
+    """The sites `full` and `bare`. A folder on their PATH holds a data root and secrets."""
     with Cluster(home := tmp_path_factory.mktemp("sandbox")) as cluster:
         for name in ("gates", "lookup", "tools/bin", "tools/lib/data"):
             (home / name).mkdir(parents=True)
-        for name in ("lookup/table", "tools/lib/data/rows", "tools/lib/key", "tools/lib/module"):
-            (home / name).write_text("text\n")
+        (home / "lookup/table").write_text("text\n")
+        for name in ("data/rows", "key", "module", "password"):
+            (home / "tools/lib" / name).write_text("text\n")
+        login = {"user": "ecmr", "password_file": str(home / "tools/lib/password")}
+        gateway = {"namenodes": ["https://127.0.0.1:1/gateway"], "gateway": login}
         path = ["env", f"PATH={home}/tools/bin:{os.environ['PATH']}"]
         cluster.launchers = {"full": path, "bare": path + WITHOUT_NAMESPACES * HAS_NAMESPACES}
         for name in cluster.launchers:
@@ -64,6 +67,7 @@ def sites(tmp_path_factory):
             cluster.add_sites(
                 name,
                 data=[str(cluster.root(name)), str(home / "tools/lib/data")],
+                transport={"peers": {"far": {"webhdfs": gateway}}},
                 isolation={"read": str(home / "lookup"), "write": str(home / "gates")},
             )
         yield cluster
@@ -101,6 +105,7 @@ def test_a_program_reads_the_system_and_its_grants_and_no_data_or_state(sites, s
         "settings": home / f"{site}.yaml",
         "data_among_programs": home / "tools/lib/data/rows",
         "key_among_programs": home / "tools/lib/key",
+        "password_among_programs": home / "tools/lib/password",
         "closed_in_etc": "/etc/shadow",
     }
     assert all(map(os.path.exists, list(files.values())[2:]))
