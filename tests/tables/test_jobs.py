@@ -127,6 +127,14 @@ def test_a_table_whose_log_deletes_rows_is_refused(cluster, log, kind):
     assert f"is part of a table of {kind}" in failure.message
 
 
+def test_such_a_table_is_found_among_many_plain_files(cluster):
+    plain = {f"{name}/{n:02}": parquet_bytes(NUMBERS[:1]) for name in "ac" for n in range(20)}
+    logged = {"b/t.parquet": parquet_bytes(NUMBERS), "b/_delta_log/0.json": b"{}"}
+    source = cluster.put({"a": plain | logged})
+    failure = cluster.run(input={"a": source["a"] + "/*/[0-9t]*"}, format="parquet").failure
+    assert "b/t.parquet is part of a table of Delta" in failure.message
+
+
 def test_parquet_among_many_text_files_is_not_counted_as_lines(cluster):
     files = {f"{n:02}": b"text\n" for n in range(20)} | {"01": parquet_bytes(NUMBERS)}
     failure = cluster.run(input=cluster.put({"a": files}), mapper="wc -l").failure
