@@ -34,7 +34,7 @@ test-cluster: .venv/dev
 	$(BIN)/pytest -q -m 'testbed and not slow' tests/testbed
 
 test-cluster-full: .venv/dev
-	$(BIN)/pytest -q -m testbed tests/testbed
+	$(BIN)/pytest -q -m testbed --numprocesses 2 --dist loadfile tests/testbed
 
 test-spark: .venv/dev
 	$(BIN)/pytest -q -m 'not testbed' tests/spark

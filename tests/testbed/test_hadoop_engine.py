@@ -58,17 +58,22 @@ def nodes(host):
     return site
 
 
-@pytest.fixture(scope="module")
-def _sessions(host):
-    site = host.new(YarnSite, user="ecmr")
+def tried_site(host, *settings):
+    """Returns a site whose runtime has had its trial, which is an application of its own."""
+    site = host.new(YarnSite, *settings, user="ecmr")
     site.new_job()
     site.place_of_own_tasks()
     return site
 
 
+@pytest.fixture(scope="module")
+def _sessions(host):
+    return tried_site(host)
+
+
 @pytest.fixture
 def session(_sessions):
-    """A site with the default settings, whose runtime has had its trial."""
+    """A site with the default settings."""
     yield _sessions
     _sessions.release()
 
@@ -301,12 +306,12 @@ def test_a_job_runs_whether_or_not_the_nodes_can_run_the_named_runtime(host, run
 @pytest.mark.slow
 @pytest.mark.parametrize("idle", [0, 60], ids=["uber", "session"])
 def test_a_job_that_is_slow_in_one_container_starts_again_in_many(host, idle):
-    site = host.new(YarnSite, {"slots": 100, "idle": idle}, user="ecmr")
+    site = tried_site(host, {"slots": 100, "idle": idle})
     # The application master's container runs the tasks in uber mode.
     mapper = "sh -c 'case $CONTAINER_ID in *_000001) sleep 200 ;; esac; cat'"
     parts = site.run(dict.fromkeys("abcdef", b"x\n"), mapper=mapper, reducers=0)
     assert list(parts.values()) == [b"x\t\n"] * 6
-    assert statuses(site)[-2:] == ["KILLED", "SUCCEEDED"]
+    assert statuses(site) == ["KILLED", "SUCCEEDED"]
 
 
 def test_side_files_archives_properties_and_compressed_output(any_way):
@@ -434,7 +439,8 @@ def test_a_site_can_run_jobs_as_their_submitters_in_its_own_queue(host):
     }
     site = host.new(YarnSite, engine, {"proxy_users": True}, user="ecmr")
     assert site.run({"a": b"x\n"}, reducers=0) == {"part-00000": b"x\t\n"}
-    assert {(app["user"], app["queue"]) for app in site.applications()} == {("ada", "root.batch")}
+    trial_and_session = [("ada", "root.batch")] * 2
+    assert [(app["user"], app["queue"]) for app in site.applications()] == trial_and_session
     site.release()
 
     site.new_job(submitter="bob")

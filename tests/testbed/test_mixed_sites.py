@@ -35,12 +35,10 @@ def words(bed):
     return counts
 
 
-def count_words(bed, words, folder, sites, strategy):
+def count_words(bed, words, folder, sites, **fields):
     (folder / "map.sh").write_bytes(WORDS_BY_FILE)
     job = {"mapper": "sh map.sh", "files": "map.sh", "combiner": SUM, "reducer": SUM}
-    run = submit(
-        bed, folder, **job, reducers="auto", split_size=1000, sites=sites, strategy=strategy
-    )
+    run = submit(bed, folder, **job, reducers="auto", split_size=1000, sites=sites, **fields)
     expected = sum((words[name] for name in sites), Counter())
     assert run.lines == sorted(f"{key}\t{count}".encode() for key, count in expected.items())
     return run
@@ -48,11 +46,13 @@ def count_words(bed, words, folder, sites, strategy):
 
 @pytest.mark.parametrize("strategy", Strategy)
 def test_every_strategy_gives_the_same_records(bed, words, strategy, tmp_path):
-    count_words(bed, words, tmp_path, list(words), strategy)
+    count_words(bed, words, tmp_path, list(words), strategy=strategy)
 
 
 def test_splits_moved_to_a_hadoop_site_keep_their_files_name(bed, words, tmp_path):
     sites = ["site1", "site2"]
-    run = count_words(bed, words, tmp_path, sites, "centralized")
+    # With a property that asks for certain containers, each step is a YARN job at either site.
+    conf = {"mapreduce.map.cpu.vcores": "1"}
+    run = count_words(bed, words, tmp_path, sites, strategy="centralized", conf=conf)
     assert run.report.wan_bytes.balance > 0
-    assert sorted(bool(applications(bed, name, run.id)) for name in sites) == [False, True]
+    assert sorted(len(applications(bed, name, run.id)) for name in sites) == [0, 3]
