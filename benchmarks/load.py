@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.cpu import process_seconds
 from ecmr.api import JobState, NewToken
 from ecmr.client import Client, ClientConfig
 from ecmr.submission import Submission
@@ -71,11 +72,6 @@ def run_jobs(cluster: Cluster, count: int) -> tuple[int, float]:
     return sum(map(is_right, range(count), jobs)), time.monotonic() - started
 
 
-def _cpu_seconds(process: int) -> float:
-    fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=200)
@@ -92,9 +88,9 @@ def main() -> None:
         timing = timer.submit(time_status_calls, cluster.client.config, home)
         try:
             wait_until((home / "timing").exists)
-            before_s = _cpu_seconds(controller := cluster.processes["controller"].pid)
+            before_s = process_seconds(controller := [cluster.processes["controller"].pid])
             right, seconds = run_jobs(cluster, options.jobs)
-            cpu_s = _cpu_seconds(controller) - before_s
+            cpu_s = process_seconds(controller) - before_s
         finally:
             (home / "over").touch()
         median, p99, most = np.percentile(calls := timing.result(), [50, 99, 100])

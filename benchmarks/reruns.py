@@ -1,7 +1,4 @@
-"""Reruns with `incremental: true`, against a cold run and stretched Spark.
-
-Spark's times are the kept cells of `python -m benchmarks.peers`, which has the same inputs.
-"""
+"""Reruns with `incremental: true`, against a cold run."""
 
 import argparse
 import json
@@ -152,10 +149,10 @@ def _settled_bytes(folders: Sequence[Path]) -> int:
     return seen[-1]
 
 
-def table(rows: Sequence[Row], peers: Path) -> str:
+def table(rows: Sequence[Row]) -> str:
     lines = [
         "| Workload | Case | Rates x | Run | Input read, MiB | Seconds | WAN KiB | On interfaces |"
-        " Against cold, or Spark |",
+        " Against cold |",
         "|---" * 9 + "|",
     ]
     groups: dict[tuple[Any, ...], list[Row]] = {}
@@ -166,16 +163,13 @@ def table(rows: Sequence[Row], peers: Path) -> str:
         return float(statistics.median(row[name] for row in groups[key]))
 
     for key in groups:
-        cold, cell, against = (*key[:3], "cold"), peers / f"{key[0]}-{key[2]:g}-spark.json", ""
+        cold, against = (*key[:3], "cold"), ""
         if cold in groups and key != cold:
             # `auto` may buy time with bytes, which must not flatter a rerun.
             rivals = groups[cold] + (groups[*key[:3], "first"] if key[3] != "first" else [])
             sent = median(key, "bytes") / min(row["bytes"] for row in rivals)
             time = median(key, "seconds") / median(cold, "seconds")
             against = f"{time:.0%} of the time, {sent:.1%} of the bytes"
-        elif key[2] != 1 and cell.exists():
-            spark = statistics.median(r["seconds"] for r in json.loads(cell.read_text())["runs"])
-            against = f"{spark / median(key, 'seconds'):.1f} times as fast as Spark's {spark:.1f} s"
         figures = f"{median(key, 'read') / MIB:.1f} | {median(key, 'seconds'):.1f}"
         sizes = " | ".join(f"{median(key, n) / 1024:,.0f}" for n in ("bytes", "interface_bytes"))
         lines.append(f"| {' | '.join(map(str, key))} | {figures} | {sizes} | {against} |")
@@ -206,7 +200,7 @@ def main() -> None:
         with bed.table_4(capped=False, rate=SLOW_RATE) as testbed:
             for name in GROWING:
                 rows += growing(testbed, workloads[name], scale, SLOW_RATE, pairs=0)
-    print(table(rows, peers))
+    print(table(rows))
     if "daily" in options.parts:
         print(daily(workloads["wordcount"], options.reruns))
 

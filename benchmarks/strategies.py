@@ -1,4 +1,4 @@
-"""Table A: `auto` against the other strategies, on the testbed's embedded sites.
+"""Runs `auto` against the other strategies, on the testbed's embedded sites.
 
 python -m benchmarks.strategies [WORKLOAD...] [--scale 0.1] [--quick] [--uncompressed] [--again]
 

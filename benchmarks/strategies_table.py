@@ -1,4 +1,4 @@
-"""Table A's contenders, and its rows as Markdown and as a chart."""
+"""The strategies as contenders, and their rows as Markdown and as a chart."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

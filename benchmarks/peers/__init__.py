@@ -1,1 +1,1 @@
-"""Table B: ECMR against what a user would do instead, on the testbed."""
+"""ECMR against what a user would do instead, on the testbed."""

@@ -1,4 +1,4 @@
-"""Table B: ECMR against DistCp, a stretched Hadoop cluster and Spark, on the testbed.
+"""ECMR against DistCp, a stretched Hadoop cluster and Spark, on the testbed.
 
 Each run is kept as JSON and skipped the next time.
 """

@@ -1,4 +1,4 @@
-"""Table B's cells, whichever of them exist, as Markdown and as a chart."""
+"""The peers' cells, whichever of them exist, as Markdown and as a chart."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
