@@ -29,9 +29,9 @@ def write_private(path: Path, content: bytes) -> None:
         raise
 
 
-def sync_folder(folder: Path) -> None:
-    """After this, a power cut cannot bring back a file that was replaced in it."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync_path(path: str | Path) -> None:
+    """After this, a power cut cannot undo a write to the file, or a change of the folder."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -159,6 +159,15 @@ class Program(Model):
         reductions = (one for job in self.jobs.values() for one in job.first.reductions)
         return {one.dataset: one.spec.output_site for one in reductions if one.dataset}
 
+    def writers(self, dataset: str) -> list[tuple[str, str]]:
+        """Returns the job and the name of each reduction whose output is this dataset."""
+        return [
+            (job, reduction.name)
+            for job, routine in self.jobs.items()
+            for reduction in routine.first.reductions
+            if reduction.dataset == dataset
+        ]
+
     @property
     def outside_scans(self) -> dict[str, Scan]:
         """Those whose input exists before the job starts, by the name of their listing."""

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from ecmr.epochs import Epoch
 from ecmr.errors import BadRequestError, ConflictError
-from ecmr.files import sync_folder, write_private
+from ecmr.files import sync_path, write_private
 from ecmr.model import Model
 from ecmr.protocol import JoinToken, superseded
 
@@ -23,7 +23,7 @@ class Identity(Model):
 
     def save(self, state: Path) -> None:
         write_private(state / "identity.json", self.model_dump_json().encode())
-        sync_folder(state)
+        sync_path(state)
 
 
 def load_identity(state: Path, token: JoinToken | None) -> Identity:

@@ -40,6 +40,7 @@ from ecmr_agent.governance.ledger import Origin
 from ecmr_agent.site import Site
 from ecmr_agent.steps import sampling
 from ecmr_agent.stop import Stop
+from ecmr_agent.storage.base import entries_if_any
 from ecmr_agent.storage.committing import OutputFolder
 from ecmr_agent.storage.shares import Share
 from ecmr_agent.transfer.probes import Prober
@@ -74,7 +75,7 @@ class SiteRequests:
     def clear_abandoned_probes(self) -> None:
         """Deletes the probes that a crash, here or at the controller, has left in the inbox."""
         inbox = self._site.transports.inbox
-        for entry in inbox.storage.entries(inbox.root) if inbox.storage.stat(inbox.root) else []:
+        for entry in entries_if_any(inbox.storage, inbox.root):
             opened_at = self._probes_opened_at.get(entry.name, float("-inf"))
             is_old = time.monotonic() - opened_at > LONGEST_PROBE_S
             if entry.name.startswith(PROBE_PREFIX) and is_old:

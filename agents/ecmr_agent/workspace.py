@@ -20,7 +20,7 @@ from ecmr_agent.governance.approvals import Approval
 from ecmr_agent.governance.ledger import Origin, abridged
 from ecmr_agent.listings import Listings
 from ecmr_agent.runs.selection import Division, Selection
-from ecmr_agent.runs.store import DiskAllowance, Run
+from ecmr_agent.runs.store import Allowance, Run
 from ecmr_agent.shuffle.fingerprint import Index
 from ecmr_agent.shuffle.owner_table import OwnerTable
 from ecmr_agent.shuffle.routers import Destination
@@ -154,7 +154,7 @@ class Workspace:
         self._origin: Origin | None = None
         self._record: JobRecord | None = None
         self._links: dict[str, Slots] = {}
-        self._allowance: DiskAllowance | None = None
+        self._allowance: Allowance | None = None
 
     @property
     def is_prepared(self) -> bool:
@@ -230,10 +230,10 @@ class Workspace:
             if (after := before & rules) != before:
                 write_private(self.folder / "rules.json", after.model_dump_json().encode())
 
-    def allowance(self, size: float) -> DiskAllowance:
+    def allowance(self, size: float) -> Allowance:
         """Returns the job's one allowance. It starts at `size`, also after the agent's restart."""
         with self._lock:
-            self._allowance = self._allowance or DiskAllowance(size)
+            self._allowance = self._allowance or Allowance(size)
             return self._allowance
 
     def link_to(self, site: str) -> Slots:

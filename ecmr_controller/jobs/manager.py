@@ -23,7 +23,7 @@ from ecmr_controller.jobs import budget, machine, outages
 from ecmr_controller.jobs.admission import next_to_start
 from ecmr_controller.jobs.idempotency import repeats
 from ecmr_controller.jobs.model import Job, RunHistory, Step, World
-from ecmr_controller.jobs.ports import Caller, JobStore, LinkRates, Planner, Sites
+from ecmr_controller.jobs.ports import Asker, JobStore, LinkRates, Planner, Sites
 from ecmr_controller.jobs.routes import routes_of, world_of
 from ecmr_controller.jobs.workers import JobWorkers
 
@@ -68,7 +68,7 @@ class JobManager:
         self._reload()
 
     def submit(
-        self, draft: Job, user: Caller, key: str | None, complete: Callable[[Job], Job]
+        self, draft: Job, user: Asker, key: str | None, complete: Callable[[Job], Job]
     ) -> Job:
         """Queues a job, unless the idempotency key names one that it repeats.
 
@@ -98,19 +98,19 @@ class JobManager:
             self._admit()
         return self.active.get(job.id, job)
 
-    def get(self, job_id: str, user: Caller, *, with_steps: bool = True) -> Job:
+    def get(self, job_id: str, user: Asker, *, with_steps: bool = True) -> Job:
         job = self.active.get(job_id) or self._store.load(job_id, with_steps=with_steps)
         if not job or not user.may_see(job.submitter, job.settings.share):
             raise NotFoundError(f"there is no job {job_id}")
         return job
 
-    def cancel(self, job_id: str, user: Caller) -> Job:
+    def cancel(self, job_id: str, user: Asker) -> Job:
         with self._changing():
             job = self._apply(self._own(job_id, user), machine.cancel)
             self._admit()
             return job
 
-    def resume(self, job_id: str, user: Caller) -> Job:
+    def resume(self, job_id: str, user: Asker) -> Job:
         with self._changing():
             job = self._apply(self._own(job_id, user), lambda job, _: machine.resume(job))
             self._admit()
@@ -202,7 +202,7 @@ class JobManager:
                 if machine.decision_due(job) and not self._workers.is_busy(job.id):
                     self._in_turn(job.id, lambda job, now: machine.advance(job, self._planner, now))
 
-    def _own(self, job_id: str, user: Caller) -> Job:
+    def _own(self, job_id: str, user: Asker) -> Job:
         if not user.owns((job := self.get(job_id, user)).submitter):
             raise ForbiddenError(f"job {job_id} is {job.submitter}'s, and shared only for reading")
         return job
@@ -295,7 +295,7 @@ class JobManager:
                 return heard_at
         return None
 
-    def _release_kept_work(self, outputs: list[str], user: Caller) -> None:
+    def _release_kept_work(self, outputs: list[str], user: Asker) -> None:
         """Ends the chance to resume the failed jobs whose output a new job may write."""
         rivals = [job for job in self._kept() if {*job.writes} & {*outputs}]
         if theirs := next((job for job in rivals if not user.owns(job.submitter)), None):

@@ -85,7 +85,7 @@ class LinkRates(Protocol):
     def refine(self, job: Job) -> None: ...
 
 
-class Caller(Protocol):
+class Asker(Protocol):
     """The user who asks for something."""
 
     @property

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from ecmr.api import JobFilter, JobState, RunFigures
 from ecmr.spec import RunSettings
 from ecmr_controller.jobs.model import Job
-from ecmr_controller.jobs.ports import Caller
+from ecmr_controller.jobs.ports import Asker
 from ecmr_controller.store.groups import visible_to
 from ecmr_controller.store.schema import jobs
 
@@ -16,7 +16,7 @@ _ENDS = [state.value for state in JobState if state.is_final]
 
 
 def find_jobs(
-    connection: sa.Connection, user: Caller, wanted: JobFilter, *, ended: bool | None = None
+    connection: sa.Connection, user: Asker, wanted: JobFilter, *, ended: bool | None = None
 ) -> list[Job]:
     """Returns jobs without their steps, the newest first."""
     query = sa.select(jobs.c.document).where(*_matching(user, wanted))
@@ -33,14 +33,14 @@ def find_jobs(
     return list(map(Job.model_validate_json, documents))
 
 
-def count_jobs(connection: sa.Connection, user: Caller, wanted: JobFilter) -> dict[JobState, int]:
+def count_jobs(connection: sa.Connection, user: Asker, wanted: JobFilter) -> dict[JobState, int]:
     """Counts all that match the name, the user and the day, by state."""
     query = sa.select(jobs.c.state, sa.func.count()).where(*_matching(user, wanted))
     found = connection.execute(query.group_by(jobs.c.state))
     return dict.fromkeys(JobState, 0) | {JobState(state): count for state, count in found}
 
 
-def earlier_runs(connection: sa.Connection, user: Caller, job: Job, limit: int) -> list[RunFigures]:
+def earlier_runs(connection: sa.Connection, user: Asker, job: Job, limit: int) -> list[RunFigures]:
     """Returns the same user's last jobs of this name that succeeded, the oldest first."""
     if job.settings.name == RunSettings().name:
         return []  # Jobs that were given no name have nothing in common.
@@ -57,7 +57,7 @@ def earlier_runs(connection: sa.Connection, user: Caller, job: Job, limit: int) 
     return [RunFigures.model_validate(dict(row)) for row in reversed(rows)]
 
 
-def _matching(user: Caller, wanted: JobFilter) -> list[sa.ColumnElement[bool]]:
+def _matching(user: Asker, wanted: JobFilter) -> list[sa.ColumnElement[bool]]:
     tests = [visible_to(jobs.c.submitter, user.scope, user.groups), jobs.c.state.is_not(None)]
     if text := (wanted.name or "").casefold():
         tests.append(jobs.c.folded_name.contains(text, autoescape=True) | (jobs.c.id == text))

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from ecmr.epochs import Epoch, begin_epoch
 from ecmr.errors import BadRequestError, NotFoundError
-from ecmr.files import sync_folder, write_private
+from ecmr.files import sync_path, write_private
 from ecmr.serving import claim_state_folder
 from ecmr_controller.store.database import Database, is_blank, sqlite_url
 
@@ -48,4 +48,4 @@ def _stored(state: Path) -> Epoch:
 
 def _save(state: Path, epoch: Epoch) -> None:
     write_private(state / EPOCH_FILE, epoch.model_dump_json().encode())
-    sync_folder(state)
+    sync_path(state)

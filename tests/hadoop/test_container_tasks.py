@@ -18,7 +18,7 @@ from ecmr_agent.engines.remote.tokens import hdfs_token
 from ecmr_agent.runs.partitioning import partition_numbers
 from ecmr_agent.runs.records import RecordBlock
 from ecmr_agent.runs.selection import Selection
-from ecmr_agent.runs.store import DiskAllowance, RunStore
+from ecmr_agent.runs.store import Allowance, RunStore
 from ecmr_agent.runs.task import stored_bytes
 from ecmr_agent.shuffle.extract import ExtractStored
 from ecmr_agent.shuffle.fingerprint import Fingerprint, Partitioning
@@ -46,7 +46,7 @@ class FewLeave:
 
 
 def store_at(folder, name, room=float("inf")):
-    return RunStore(folder / name, LocalStorage(), f"{folder}/hdfs", Stop(), DiskAllowance(room))
+    return RunStore(folder / name, LocalStorage(), f"{folder}/hdfs", Stop(), Allowance(room))
 
 
 def in_container(folder, *tasks):

@@ -49,6 +49,14 @@ def attempts(folder):
     return {name: len((folder / name).read_bytes()) for name in ("held", "quick")}
 
 
+def check_only_the_held_task_runs_again(run, folder):
+    wait_until(lambda: attempts(folder)["held"] == 2, 120)
+    (folder / "open").touch()
+    assert run.lines == [b"h\t1", b"q\t9"]
+    assert attempts(folder) == {"held": 2, "quick": 1}
+    assert run.report.counters["seen"] == {"tasks": 2}
+
+
 def test_a_word_count_over_a_spark_site_and_an_embedded_one(mixed, tmp_path):
     texts = {"a": {"1": b"to be or\n", "2": b"not to be\n"}, "b": {"3": b"be quick\n"}}
     job = {"combiner": SUM, "reducer": SUM, "reducers": "auto", "strategy": "geo-hadoop"}
@@ -119,11 +127,7 @@ def test_a_lost_process_costs_only_unfinished_work_and_counters_count_once(mixed
     others = [] if lost == "SparkSubmit" else processes(state, "SparkSubmit")
     for id in set(processes(state, lost)) - set(others):
         os.kill(id, signal.SIGKILL)
-    wait_until(lambda: attempts(tmp_path)["held"] == 2, 120)
-    (tmp_path / "open").touch()
-    assert run.lines == [b"h\t1", b"q\t9"]
-    assert attempts(tmp_path) == {"held": 2, "quick": 1}
-    assert run.report.counters["seen"] == {"tasks": 2}
+    check_only_the_held_task_runs_again(run, tmp_path)
     wait_until(lambda: len(processes(state, "SparkSubmit")) == 1)
 
 

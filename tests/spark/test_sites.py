@@ -15,7 +15,7 @@ from harness.programs import SUM, WORD_COUNT
 from harness.s3 import S3Server
 from tests.spark.sites import processes, spark_engine
 from tests.spark.standalone import LOOPBACK, SECRET, standalone
-from tests.spark.test_jobs import attempts, held_job
+from tests.spark.test_jobs import check_only_the_held_task_runs_again, held_job
 
 pytestmark = pytest.mark.slow
 
@@ -111,11 +111,7 @@ def test_a_standalone_cluster_runs_the_shipped_runtime_and_survives_an_executor(
     run = held_job(cluster, tmp_path)
     for id in processes(tmp_path_factory.getbasetemp(), "CoarseGrainedExecutorBackend"):
         os.kill(id, signal.SIGKILL)
-    wait_until(lambda: attempts(tmp_path)["held"] == 2, 120)
-    (tmp_path / "open").touch()
-    assert run.lines == [b"h\t1", b"q\t9"]
-    assert attempts(tmp_path) == {"held": 2, "quick": 1}
-    assert run.report.counters["seen"] == {"tasks": 2}
+    check_only_the_held_task_runs_again(run, tmp_path)
 
 
 def test_a_job_fails_if_no_executor_ever_fits(own_cluster, master):

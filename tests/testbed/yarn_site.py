@@ -21,7 +21,7 @@ from ecmr_agent.engines.sandbox.config import Grants
 from ecmr_agent.runs.partitioning import partition_numbers
 from ecmr_agent.runs.records import RecordBlock
 from ecmr_agent.runs.selection import Selection
-from ecmr_agent.runs.store import DiskAllowance, RunStore
+from ecmr_agent.runs.store import Allowance, RunStore
 from ecmr_agent.stop import Stop
 from ecmr_agent.storage.hdfs import HdfsStorage
 from ecmr_agent.storage.hdfs.settings import HdfsSettings
@@ -109,7 +109,7 @@ class YarnSite:
         job = self._job["job_id"]
         folder = f"/data/results, [odd] {job}/{step}"
         runs, scratch = (Path(tempfile.mkdtemp()) for _ in range(2))
-        allowance = DiskAllowance(self._engine.disk_allowance)
+        allowance = Allowance(self._engine.disk_allowance)
         overflow = f"{self._job['job_folder']}/{step}"
         store = RunStore(runs, self._job["storage"], overflow, self._job["stop"], allowance)
         tag = f"{job}/{step}"

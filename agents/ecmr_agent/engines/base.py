@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ecmr.results import LeftOut
 from ecmr.spec import ArchiveFormat, JobSpec
@@ -89,6 +89,16 @@ class Observer(Protocol):
 
     def busy(self, seconds: float) -> None:
         """Time for which the step held one of the engine's slots; the planner learns from it."""
+
+
+class ObserverProxy:
+    """Passes on to a step's observer each call that a subclass does not define."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._observer, name)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, Field, ValidationError
 
 from ecmr.definition import Definition
-from ecmr.files import sync_folder
+from ecmr.files import sync_path
 from ecmr.model import KIB, MIB, Model
 
 FOLDER_NAME = "ledger"
@@ -109,7 +109,7 @@ class Ledger:
             with open(path, "a+b") as file:
                 with self._lock:
                     if not (size := os.fstat(file.fileno()).st_size):
-                        sync_folder(self._folder)
+                        sync_path(self._folder)
                     elif os.pread(file.fileno(), 1, size - 1) != b"\n":
                         # A full disk or a crash has cut the last line short.
                         line = b"\n" + line

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ecmr_agent.hot_data.ledger import Ledger
+from ecmr_agent.hot_data.json_file import JsonFile
 from ecmr_agent.hot_data.usage import path_hash
 from ecmr_agent.storage.split_table import Split, SplitTable
 
@@ -21,17 +21,17 @@ class Lent:
     """These splits are the only ones that a listing names, so that the planner can use copies."""
 
     def __init__(self, path: Path) -> None:
-        self._ledger = Ledger(path, _Index)
+        self._file = JsonFile(path, _Index)
 
     def note(self, splits: Sequence[Split]) -> None:
         if sent := {split.version: path_hash(split.file.path) for split in splits}:
-            with self._ledger.changing() as index:
+            with self._file.changing() as index:
                 earlier = [entry for entry in index.versions.items() if entry[0] not in sent]
                 index.versions = dict([*earlier, *sent.items()][-MAX_LENT:])
 
     def versions(self, table: SplitTable) -> dict[int, str]:
         """Returns the version of each of a table's splits that was lent, by its position."""
-        lent = self._ledger.content.versions
+        lent = self._file.content.versions
         paths = set(lent.values())
         return {
             split.position: split.version

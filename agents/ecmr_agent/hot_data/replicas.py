@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ecmr.errors import EcmrError, UnavailableError
-from ecmr_agent.hot_data.ledger import Ledger
+from ecmr_agent.hot_data.json_file import JsonFile
 from ecmr_agent.storage.base import Storage
 from ecmr_agent.storage.hdfs import HdfsStorage
 from ecmr_agent.storage.listing import InputFile
@@ -28,7 +28,7 @@ class _Index(BaseModel):
 
 class Replicas:
     def __init__(self, path: Path, quota: int) -> None:
-        self._ledger = Ledger(path, _Index)
+        self._file = JsonFile(path, _Index)
         self._quota = quota
 
     def adjust(
@@ -42,7 +42,7 @@ class Replicas:
         if not isinstance(storage, HdfsStorage):
             return
         own, raising = storage.for_user(submitter), {}
-        with self._ledger.changing() as index:
+        with self._file.changing() as index:
             for path in [path for path in index.files if not is_hot(path)]:
                 raised = index.files[path]
                 if _change(storage.for_user(raised.submitter), path, raised.replicas + 1, -1):
@@ -56,7 +56,7 @@ class Replicas:
                     index.files[file.path] = _Raised(
                         replicas=replicas, size=file.size, submitter=submitter
                     )
-        # Only once the ledger is saved, so that a crash cannot leave a file raised for ever.
+        # Only once the index is saved, so that a crash cannot leave a file raised for ever.
         for path, replicas in raising.items():
             _change(own, path, replicas, +1)
 

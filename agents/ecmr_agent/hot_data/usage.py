@@ -6,7 +6,7 @@ from pathlib import Path
 import xxhash
 from pydantic import BaseModel
 
-from ecmr_agent.hot_data.ledger import Ledger
+from ecmr_agent.hot_data.json_file import JsonFile
 
 JOBS_REMEMBERED = 5
 JOBS_TO_BE_HOT = 3
@@ -19,20 +19,20 @@ class _History(BaseModel):
 
 class Usage:
     def __init__(self, path: Path) -> None:
-        self._ledger = Ledger(path, _History)
+        self._file = JsonFile(path, _History)
 
     @property
     def recent_jobs(self) -> list[str]:
-        return list(self._ledger.content.jobs)
+        return list(self._file.content.jobs)
 
     def note(self, job: str, paths: Iterable[str]) -> None:
-        with self._ledger.changing() as history:
+        with self._file.changing() as history:
             jobs = history.jobs | {job: set(map(path_hash, paths))}
             history.jobs = dict(list(jobs.items())[-JOBS_REMEMBERED:])
 
     def is_hot(self, path: str) -> bool:
         wanted = path_hash(path)
-        return sum(wanted in read for read in self._ledger.content.jobs.values()) >= JOBS_TO_BE_HOT
+        return sum(wanted in read for read in self._file.content.jobs.values()) >= JOBS_TO_BE_HOT
 
 
 def path_hash(path: str) -> int:

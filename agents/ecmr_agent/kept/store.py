@@ -20,7 +20,7 @@ from ecmr_agent.kept.input_states import InputState, input_state, worst
 from ecmr_agent.kept.shelf import Shelf
 from ecmr_agent.kept.sightings import Sightings
 from ecmr_agent.stop import Stop
-from ecmr_agent.storage.base import Storage
+from ecmr_agent.storage.base import Storage, entries_if_any
 from ecmr_agent.storage.local import LocalStorage
 from ecmr_agent.storage.roots import Roots
 
@@ -279,7 +279,7 @@ class KeptStore:
 
 
 def _names(storage: Storage, folder: str) -> list[str]:
-    return [entry.name for entry in storage.entries(folder)] if storage.stat(folder) else []
+    return [entry.name for entry in entries_if_any(storage, folder)]
 
 
 def _is_entry(name: str) -> bool:

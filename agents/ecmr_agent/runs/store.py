@@ -41,8 +41,8 @@ class Run(Model):
     """It may outlive its job, so only the store of kept data deletes it."""
 
 
-class DiskAllowance:
-    """Counts the bytes of one job's runs that may still stay on the agent's disk."""
+class Allowance:
+    """Counts the bytes that still fit somewhere, as a job's runs do on the agent's disk."""
 
     def __init__(self, size: float = float("inf")) -> None:
         self._left = size
@@ -65,7 +65,7 @@ class RunStore:
     overflow: str
     """In storage, for the runs that are past the allowance."""
     stop: Stop
-    allowance: DiskAllowance = field(default_factory=DiskAllowance)
+    allowance: Allowance = field(default_factory=Allowance)
     scratch: Path | None = None
     """On the agent's disk, and deleted when the step ends."""
 

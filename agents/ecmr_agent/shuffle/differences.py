@@ -26,6 +26,7 @@ from ecmr_agent.shuffle.messages import (
     positions_in,
     unpack_symbols,
 )
+from ecmr_agent.storage.byte_stream import ByteStream, DamagedFileError
 from ecmr_agent.storage.lines import MAX_LINE_BYTES
 
 CHUNK_BYTES = 2 * MIB
@@ -54,31 +55,25 @@ def difference(base: Iterable[bytes], records: Iterable[bytes]) -> Iterator[byte
 
 def rebuilt(base: Iterable[bytes], coded: Iterable[bytes]) -> Iterator[bytes]:
     """Undoes `difference`. Nothing that it yields may be used unless it reaches its end."""
-    old, frames, digest = _Reader(base), _Reader(coded), xxhash.xxh3_128()
-    while (sizes := _FRAME.unpack(frames.take(_FRAME.size))) != (0, 0):
-        records, frame = old.take(sizes[0]), frames.take(sizes[1])
-        try:
-            records = _applied(RecordBlock(records), frame) if frame else records
-        except (StorageError, zstandard.ZstdError):
-            raise WrongBaseError from None
-        digest.update(records)
-        yield records
-    if frames.take(digest.digest_size) != digest.digest():
-        raise WrongBaseError
-
-
-class _Reader:
-    def __init__(self, blocks: Iterable[bytes]) -> None:
-        self._blocks, self._held = iter(blocks), bytearray()
-
-    def take(self, size: int) -> bytes:
-        while len(self._held) < size:
-            if size > _MAX_FRAME_BYTES or (block := next(self._blocks, None)) is None:
+    old, frames, digest = ByteStream(base, "base"), ByteStream(coded, "coded"), xxhash.xxh3_128()
+    try:
+        while (sizes := _FRAME.unpack(frames.take(_FRAME.size))) != (0, 0):
+            if max(sizes) > _MAX_FRAME_BYTES:
                 raise WrongBaseError
-            self._held += block
-        data = bytes(self._held[:size])
-        del self._held[:size]
-        return data
+            records = _rebuilt_chunk(old.take(sizes[0]), frames.take(sizes[1]))
+            digest.update(records)
+            yield records
+        if frames.take(digest.digest_size) != digest.digest():
+            raise WrongBaseError
+    except DamagedFileError:
+        raise WrongBaseError from None
+
+
+def _rebuilt_chunk(old: bytes, frame: bytes) -> bytes:
+    try:
+        return _applied(RecordBlock(old), frame) if frame else old
+    except (StorageError, zstandard.ZstdError):
+        raise WrongBaseError from None
 
 
 def _chunks(base: Iterator[bytes], records: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:

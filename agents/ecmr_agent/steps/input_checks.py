@@ -26,5 +26,8 @@ def check_all_unchanged(storage: Storage, files: Sequence[InputFile], stop: Stop
             with suppress(StorageError, OSError):  # Each file's own check then names the cause.
                 listed |= {entry.path: entry for entry in storage.entries(folder)}
     due = [file for file in files if not is_unchanged(file, listed.get(file.path))]
-    threads = min(len(due) // FILES_PER_THREAD, MAX_THREADS)
-    in_parallel(partial(check_unchanged, storage), due, threads, stop)
+    in_parallel(partial(check_unchanged, storage), due, threads_to_check(len(due)), stop)
+
+
+def threads_to_check(files: int) -> int:
+    return max(min(files // FILES_PER_THREAD, MAX_THREADS), 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -20,7 +20,7 @@ from ecmr.program import listing_name
 from ecmr.protocol import SLOW_START_S
 from ecmr.results import Reuse
 from ecmr.streaming.settings import StreamingSettings
-from ecmr_agent.engines.base import MapTask, Observer, Work
+from ecmr_agent.engines.base import MapTask, Observer, ObserverProxy, Work
 from ecmr_agent.kept.shelf import Entry, Shelf
 from ecmr_agent.runs.repeats import mostly_repeats
 from ecmr_agent.runs.store import Run
@@ -108,19 +108,20 @@ def combine_with_kept(
     return runs, again.save(context, following, table)
 
 
-class _Watcher:
-    """A step's observer, which also notes the counters of one call of the engine."""
+class _Watcher(ObserverProxy):
+    """Also notes the counters of one call of the engine."""
 
     def __init__(self, observer: Observer, progress: Callable[[float], None]) -> None:
-        self._observer, self.progress, self._lock = observer, progress, threading.Lock()
+        super().__init__(observer)
+        self.progress, self._lock = progress, threading.Lock()
         self.counters: Counters = {}
         self.is_repeatable = True
         """False once the call has had an effect that its runs and counters do not stand for."""
 
-    def __getattr__(self, name: str) -> object:
+    def __getattr__(self, name: str) -> Any:
         if name not in ("waiting", "log", "busy", "tally"):
             self.is_repeatable = False
-        return getattr(self._observer, name)
+        return super().__getattr__(name)
 
     def count(self, group: str, name: str, amount: int) -> None:
         self._observer.count(group, name, amount)
@@ -146,8 +147,7 @@ def _work_in(context: StepContext, work: Work, shelf: Shelf, name: str, watcher:
     store = store_in(context, shelf, name)
     # What a try before the agent's restart has left in storage is the engine's to take up.
     shutil.rmtree(store.folder, ignore_errors=True)
-    observer = cast(Observer, watcher)
-    return replace(work, step_tag=name, folder=store.overflow, store=store, observer=observer)
+    return replace(work, step_tag=name, folder=store.overflow, store=store, observer=watcher)
 
 
 def _total(entry: Entry, parts: Sequence[Entry], own: Counters) -> Entry:

@@ -11,6 +11,7 @@ from ecmr.results import SUCCESS_NAME, Part, StepResult, check_file_name
 from ecmr_agent.runs.digest import Digest
 from ecmr_agent.steps.context import StepContext
 from ecmr_agent.steps.sampling import keep_result
+from ecmr_agent.storage.base import entries_if_any
 from ecmr_agent.storage.committing import OutputFolder, Sources
 from ecmr_agent.storage.roots import DRAFT_PREFIX
 from ecmr_agent.storage.shares import LABEL_NAME, Label
@@ -105,7 +106,7 @@ def discard(context: StepContext, action: Discard) -> StepResult:
     inbox, prefix = context.site.transports.inbox, action.place.round_prefix
     folders = [(context.storage, folder) for folder in context.workspace.record.folders]
     for storage, folder in [*folders, (inbox.storage, f"{inbox.root}/{context.command.job}")]:
-        for entry in storage.entries(folder) if storage.stat(folder) else []:
+        for entry in entries_if_any(storage, folder):
             if entry.name.startswith(prefix):
                 storage.delete(entry.path)
     for path in context.workspace.folder.iterdir():
@@ -198,11 +199,6 @@ def _part_of(artifact: Artifact) -> Part:
 
 
 def _sources(context: StepContext, action: Publish) -> Sources:
-    reductions = [
-        (name, reduction.name)
-        for name, routine in context.workspace.record.program.jobs.items()
-        for reduction in routine.first.reductions
-        if reduction.dataset == action.dataset
-    ]
+    reductions = context.workspace.record.program.writers(action.dataset)
     artifacts = [*context.inputs("part"), *task_files(context, reductions)]
     return [(artifact.path, _part_of(artifact)) for artifact in artifacts]

@@ -16,7 +16,7 @@ from ecmr_agent.kept.scan_key import digest_of, scan_key
 from ecmr_agent.kept.shelf import Entry, Shelf
 from ecmr_agent.listings import parts_listing
 from ecmr_agent.steps.context import StepContext
-from ecmr_agent.steps.input_checks import FILES_PER_THREAD, MAX_THREADS
+from ecmr_agent.steps.input_checks import threads_to_check
 from ecmr_agent.steps.keeping import is_intact, note_consents, open_shelf
 from ecmr_agent.steps.round_variables import may_read_round_variables
 from ecmr_agent.storage.split_table import Split, SplitTable
@@ -173,7 +173,7 @@ def _readable(context: StepContext, shelf: Shelf, entries: Sequence[Entry]) -> s
     """Returns the names of the entries whose input is unchanged, and open to the user."""
     roots = context.site.input_roots.for_user(shelf.owner)
     files = list({file for entry in entries for file in entry.files})
-    threads = max(min(len(files) // FILES_PER_THREAD, MAX_THREADS), 1)
+    threads = threads_to_check(len(files))
     found = context.in_parallel(lambda file: input_state(roots, file), files, threads)
     by_file = dict(zip(files, found, strict=True))
     states = {entry.name: worst(by_file[file] for file in entry.files) for entry in entries}

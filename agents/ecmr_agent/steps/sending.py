@@ -10,6 +10,7 @@ from ecmr.results import Shipment
 from ecmr.spec import RunSettings
 from ecmr_agent.site import Site
 from ecmr_agent.stop import Stop
+from ecmr_agent.storage.patience import Patience
 from ecmr_agent.transfer.lease import BudgetLease
 from ecmr_agent.transfer.messages import Waybill
 from ecmr_agent.transfer.sender import Route, Sender
@@ -26,7 +27,7 @@ def send_shipment(
     compressed: bool,
     is_repeat: bool,
     stop: Stop,
-    note: Callable[[str], None],
+    note: Callable[[str | None], None],
 ) -> Shipment:
     if (peer := command.peers[target]).site != target:
         raise ForbiddenError(f"the peer given for site {target} is another site")
@@ -53,7 +54,7 @@ def send_shipment(
             return Route(via, courier, admit)
 
         routes = list(map(route, _allowed_ways(site, peer, waybill)))
-        sender = Sender(routes, stop, patience_s=settings.site_timeout, note=note)
+        sender = Sender(routes, Patience.of_job(settings.site_timeout, stop, note))
         sender.send(pieces, resume=is_repeat)
     # What the peer held came from an earlier try of this step.
     sent = sender.sent_bytes + sender.skipped_bytes

@@ -74,12 +74,7 @@ def check_step(
             _reduction(_shuffle(program, action.place), action.reduction)
             _check_sources(earlier, [])
         case plan.Publish():
-            writers = [
-                (job, reduction.name)
-                for job, routine in program.jobs.items()
-                for reduction in routine.first.reductions
-                if reduction.dataset == action.dataset
-            ]
+            writers = program.writers(action.dataset)
             _require(bool(writers), "the program has no such output")
             _check_parts(program, earlier, writers)
         case plan.Placed() if action.kind in _TAKES:

@@ -82,3 +82,8 @@ def size_of(path: str, storage: Storage) -> int:
     if not (entry := storage.stat(path)):
         raise StorageError(f"the job's file {path} has vanished; run the job again")
     return entry.size
+
+
+def entries_if_any(storage: Storage, folder: str) -> list[Entry]:
+    """Like `Storage.entries`, but a folder that does not exist has none."""
+    return storage.entries(folder) if storage.stat(folder) else []

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ecmr.errors import BadRequestError, StorageError
+from ecmr.files import sync_path
 from ecmr_agent.storage.base import BLOCK_BYTES, Entry
 from ecmr_agent.storage.patience import Patience
 
@@ -71,11 +72,7 @@ class LocalStorage:
         return size
 
     def sync(self, path: str) -> None:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_path(path)
 
     def make_folder(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)

@@ -16,6 +16,7 @@ from ecmr.model import MIB
 from ecmr.protocol import ticket_for
 from ecmr.serving import error_response
 from ecmr_agent.locks import NamedLocks
+from ecmr_agent.storage.base import entries_if_any
 from ecmr_agent.transfer.messages import PIECE_NAME
 from ecmr_agent.transfer.transports.base import Inbox, is_intact
 
@@ -50,7 +51,7 @@ class InboxFolder:
 
     def held(self) -> list[str]:
         storage = self.inbox.storage
-        entries = storage.entries(self._path) if storage.stat(self._path) else []
+        entries = entries_if_any(storage, self._path)
         return [entry.name for entry in entries if _PIECE.fullmatch(entry.name)]
 
     def store(self, name: str, data: bytes) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ecmr.errors import EcmrError
 from ecmr.protocol import shipment_folder
 from ecmr.results import Shipment
+from ecmr_agent.storage.base import entries_if_any
 from ecmr_agent.transfer.stream import PIECE_BYTES
 from ecmr_agent.transfer.transports.base import Inbox, is_intact, pieces_up_to
 
@@ -25,7 +26,7 @@ def verified_pieces(inbox: Inbox, job: str, shipment: Shipment) -> Iterator[byte
     It deletes all bad pieces before it raises, so that one more sending mends them all.
     """
     folder = inbox_folder(inbox, job, shipment)
-    entries = inbox.storage.entries(folder) if inbox.storage.stat(folder) else []
+    entries = entries_if_any(inbox.storage, folder)
     # A hidden file is a piece that is still being written.
     present = [entry.name for entry in entries if not entry.name.startswith(".")]
     names = pieces_up_to(shipment.last_piece, present)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ecmr.errors import UnavailableError
 from ecmr.links import Way
-from ecmr_agent.stop import Stop
+from ecmr_agent.storage.patience import OutageError, Patience
 from ecmr_agent.transfer.transports.base import MAX_STREAMS, Courier, adapted_streams, piece_name
 
 SHUN_S = 30
@@ -37,18 +37,10 @@ class Route:
 class Sender:
     """Uses the first of the routes that works."""
 
-    def __init__(
-        self,
-        routes: Sequence[Route],
-        stop: Stop,
-        *,
-        patience_s: float,
-        note: Callable[[str], None],
-    ) -> None:
+    def __init__(self, routes: Sequence[Route], patience: Patience) -> None:
         self._routes = routes
-        self._stop = stop
-        self._patience_s = patience_s
-        self._note = note
+        self._patience = patience
+        self._stop = patience.stop
         self._lock = threading.Lock()
         self._under_way = 0
         self._since = 0.0
@@ -140,9 +132,7 @@ class Sender:
             return now
 
     def _persist(self, call: Callable[[Route], T]) -> T:
-        give_up_at = None
-        delay = 0.1
-        while True:
+        def attempt() -> T:
             self._stop.check()
             route = self._route()
             self.has_changed_route |= route is not self._routes[0]
@@ -150,15 +140,8 @@ class Sender:
                 result = call(route)
             except UnavailableError as error:
                 route.shunned_until = time.monotonic() + SHUN_S
-                give_up_at = give_up_at or time.monotonic() + self._patience_s
-                if time.monotonic() >= give_up_at:
-                    raise UnavailableError(
-                        f"{error} (gave up after site_timeout, {self._patience_s:g} s)"
-                    ) from error
-                self._note(str(error))
-                self._stop.pause(delay)
-                delay = min(2 * delay, 3.0)
-            else:
-                route.shunned_until = 0
-                self._note("")
-                return result
+                raise OutageError(str(error)) from error
+            route.shunned_until = 0
+            return result
+
+        return self._patience.retry(attempt)

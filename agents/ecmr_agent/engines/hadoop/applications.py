@@ -19,6 +19,7 @@ from ecmr_agent.engines.hadoop.tracking import ForgottenError, Tracker, Watch, t
 from ecmr_agent.engines.hadoop.yarn import Application, Yarn
 from ecmr_agent.engines.remote.account import Account
 from ecmr_agent.engines.task_ends import TaskEnds
+from ecmr_agent.storage.base import entries_if_any
 from ecmr_agent.storage.lines import LineCutter
 
 MAX_FORGOTTEN = 3
@@ -146,7 +147,7 @@ class JobRun:
     def _history(self, this: _Try, application: Application) -> History | None:
         storage, job_id = self.work.storage, application.id.replace("application", "job")
         folder = f"{this.folder}/staging/{self.account.name}/.staging/{job_id}"
-        entries = storage.entries(folder) if storage.stat(folder) else []
+        entries = entries_if_any(storage, folder)
         # Each application master writes its own, with the tasks that it took over.
         paths = [entry.path for entry in entries if entry.name.endswith(".jhist")]
         if not paths:

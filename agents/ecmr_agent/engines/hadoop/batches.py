@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from ecmr.errors import BadRequestError, ProgramError
 from ecmr.model import MIB
 from ecmr.streaming.settings import StreamingSettings
-from ecmr_agent.engines.base import MapTask, Observer, Work
+from ecmr_agent.engines.base import MapTask, ObserverProxy, Work
 from ecmr_agent.engines.hadoop.cluster import Cluster
 from ecmr_agent.engines.hadoop.combining import Combining
 from ecmr_agent.engines.hadoop.containers import Containers, balanced
@@ -50,18 +50,12 @@ def map_as_jobs(
     runs += by_hadoop(replace(first, earlier_attempts=attempts), left, False, early)
     if is_last:
         return runs
-    quiet = replace(work, observer=cast(Observer, _WithoutProgress(work.observer)))
+    quiet = replace(work, observer=_WithoutProgress(work.observer))
     return combining.combine(quiet, "across-batches", runs, follow_up)
 
 
-class _WithoutProgress:
-    """A step's observer, for work that follows the bulk of the step."""
-
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._observer, name)
+class _WithoutProgress(ObserverProxy):
+    """For work that follows the bulk of the step."""
 
     def progress(self, fraction: float) -> None:
         pass

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from ecmr.errors import EcmrError
@@ -28,9 +27,6 @@ log = logging.getLogger(__name__)
 
 TASK_MEMORY_MB = 1024
 RECOUNT_SLOTS_S = 60
-# By then, a job that has no master, or has reported no work, may lack the room that sessions hold.
-QUEUED_S = 2
-STARVED_S, STARVED_PROGRESS = 20, 0.051
 SESSION_END_S = 15
 
 
@@ -116,6 +112,7 @@ class Cluster:
         self, work: Work, job: StreamingJob, number: int, watch: Watch
     ) -> Application | None:
         """See `JobRun.attend`."""
+        watch = self.waiting.making_room(watch, reports_progress=False)
         return self._job_run(work, job, watch).attend(number)
 
     def release(self, job_id: str, submitter: str, *, had_session: bool) -> None:
@@ -134,25 +131,15 @@ class Cluster:
         def watch(application: Application) -> bool:
             work.observer.progress(_noted(work, job) if job.notes else application.progress)
             check(application.progress)
-            if application.progress < STARVED_PROGRESS and time.monotonic() > starved_at:
-                self.waiting.end()
             return False
 
-        starved_at = time.monotonic() + STARVED_S
-        return self._job_run(work, job, watch).run()
+        return self._job_run(
+            work, job, self.waiting.making_room(watch, reports_progress=True)
+        ).run()
 
     def _job_run(self, work: Work, job: StreamingJob, watch: Watch) -> JobRun:
-        first_seen = cache(time.monotonic)
-
-        def making_room(application: Application) -> bool:
-            if application.is_queued and time.monotonic() - first_seen() > QUEUED_S:
-                self.waiting.end()
-            return watch(application)
-
         account, shipped = self.account(work.submitter), self.ship(work, job.own_files)
-        return JobRun(
-            self.config, self._yarn, self._client, account, work, job, shipped, making_room
-        )
+        return JobRun(self.config, self._yarn, self._client, account, work, job, shipped, watch)
 
     def _count_slots(self, yarn: Yarn, account: Account, stop: Stop) -> int:
         metrics = yarn.metrics(account, stop)

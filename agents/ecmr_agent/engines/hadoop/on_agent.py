@@ -4,25 +4,22 @@ import posixpath
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
-from ecmr_agent.engines.base import Engine, Observer, ReduceTask, SideFile, Work
+from ecmr_agent.engines.base import Engine, ObserverProxy, ReduceTask, SideFile, Work
 from ecmr_agent.storage.local import LocalStorage
 
 
-class _Uploading:
-    """A step's observer, which first moves each file that a task wrote into the site's storage."""
+class _Uploading(ObserverProxy):
+    """First moves each file that a task wrote into the site's storage."""
 
     def __init__(self, work: Work) -> None:
+        super().__init__(work.observer)
         self._work = work
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._work.observer, name)
 
     def wrote(self, name: str, path: str) -> None:
         stored = f"{self._work.folder}/written-{uuid.uuid4().hex}"
         self._work.storage.write(stored, LocalStorage().read(path))
-        self._work.observer.wrote(name, stored)
+        self._observer.wrote(name, stored)
 
 
 def reduce_on_agent(engine: Engine, work: Work, tasks: Sequence[ReduceTask]) -> list[str]:
@@ -42,7 +39,7 @@ def reduce_on_agent(engine: Engine, work: Work, tasks: Sequence[ReduceTask]) -> 
         folder=f"{root}/parts",
         job_folder=f"{root}/job",
         scratch=root / "scratch",
-        observer=cast(Observer, _Uploading(work)),
+        observer=_Uploading(work),
     )
 
     parts = []

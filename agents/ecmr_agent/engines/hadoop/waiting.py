@@ -3,17 +3,23 @@
 import logging
 import threading
 import time
+from functools import cache
 from typing import NamedTuple
 
 from ecmr.errors import EcmrError
 from ecmr_agent.engines.base import Work
 from ecmr_agent.engines.hadoop.nodes.session import END
+from ecmr_agent.engines.hadoop.tracking import Watch
+from ecmr_agent.engines.hadoop.yarn import Application
 from ecmr_agent.storage.base import Storage
 from ecmr_agent.storage.patience import Patience
 
 log = logging.getLogger(__name__)
 
 ASK_SECONDS = 5
+# By then, a job that has no master, or has reported no work, may lack the room that sessions hold.
+QUEUED_S = 2
+STARVED_S, STARVED_PROGRESS = 20, 0.051
 
 
 class _Waiting(NamedTuple):
@@ -40,6 +46,19 @@ class WaitingSessions:
     def discard(self, mailbox: str) -> None:
         with self._lock:
             self._by_mailbox.pop(mailbox, None)
+
+    def making_room(self, watch: Watch, *, reports_progress: bool) -> Watch:
+        """Returns a watch that also ends them all once its application seems to lack room."""
+        first_seen = cache(time.monotonic)
+
+        def watching(application: Application) -> bool:
+            age_s = time.monotonic() - first_seen()
+            is_idle = reports_progress and application.progress < STARVED_PROGRESS
+            if (application.is_queued and age_s > QUEUED_S) or (is_idle and age_s > STARVED_S):
+                self.end()
+            return watch(application)
+
+        return watching
 
     def end(self, job_id: str | None = None) -> None:
         """Asks one job's sessions to end, or all. It does not wait until they have."""

@@ -19,7 +19,7 @@ from ecmr.errors import BadRequestError, EcmrError, ProgramError, StorageError
 from ecmr.model import MIB, Model
 from ecmr_agent.engines.remote.file_blocks import FileBlocks
 from ecmr_agent.runs.selection import Selection
-from ecmr_agent.runs.store import DiskAllowance, Run, RunStore
+from ecmr_agent.runs.store import Allowance, Run, RunStore
 from ecmr_agent.runs.task import Task
 
 # A file in HDFS takes up to half a second to close, however small it is.
@@ -79,7 +79,7 @@ class Uploads:
 
 def pack_tasks(tasks: Tasks, uploads: Uploads) -> bytes:
     """What the tasks read of the agent's disk is enclosed while there is room, or else uploaded."""
-    room = DiskAllowance(ENCLOSED_BYTES)
+    room = Allowance(ENCLOSED_BYTES)
 
     class Packer(pickle.Pickler):
         def persistent_id(self, value: object) -> _Carried | None:

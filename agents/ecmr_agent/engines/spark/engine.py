@@ -31,7 +31,7 @@ from ecmr_agent.locks import NamedLocks
 from ecmr_agent.machine import usable_cores
 from ecmr_agent.parallel import in_parallel
 from ecmr_agent.runs.selection import Selection, key_ranges, total_size
-from ecmr_agent.runs.store import DiskAllowance, Run
+from ecmr_agent.runs.store import Allowance, Run
 from ecmr_agent.runs.task import FollowUp, RunTask, Task, stored_bytes
 from ecmr_agent.storage.base import Storage
 from ecmr_agent.storage.config import StorageConfig
@@ -203,7 +203,7 @@ class SparkEngine:
 
     def _enclosed(self, work: Work) -> set[str]:
         """Returns the files in the agent's cache that are small enough to go with every call."""
-        room, is_shared = DiskAllowance(ENCLOSED_SIDE_BYTES), self._storage.shared_state
+        room, is_shared = Allowance(ENCLOSED_SIDE_BYTES), self._storage.shared_state
         cached = [] if is_shared else [file.path for file in work.side_files if not file.in_storage]
         return {path for path in cached if room.take(os.path.getsize(path))}
 

@@ -10,6 +10,7 @@ import httpx
 
 from ecmr_agent.storage.hdfs.replies import os_error
 from ecmr_agent.storage.hdfs.settings import Mount
+from ecmr_agent.storage.roots import is_within
 
 
 @dataclass
@@ -40,12 +41,12 @@ class MountTable:
         return min(self._spaces)
 
     def holds(self, path: str) -> bool:
-        return any(_is_within(path, point) for point in self._spaces)
+        return any(is_within(path, point) for point in self._spaces)
 
     def resolve(self, path: str) -> tuple[NameSpace, str]:
         """Returns the path's name space, and its name there."""
         for point, space in self._spaces.items():
-            if _is_within(path, point):
+            if is_within(path, point):
                 rest = path.removeprefix(point).lstrip("/")
                 return space, posixpath.join(space.target, rest) if rest else space.target
         raise os_error(errno.ENOENT, path)
@@ -59,7 +60,3 @@ class MountTable:
 
 def _addresses(namenodes: Sequence[str]) -> list[httpx.URL]:
     return [httpx.URL(re.sub(r"(?<!/)(/webhdfs(/v1)?)?/?$", "", one)) for one in namenodes]
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -13,7 +13,7 @@ from ecmr.files import write_private
 M = TypeVar("M", bound=BaseModel)
 
 
-class Ledger(Generic[M]):
+class JsonFile(Generic[M]):
     def __init__(self, path: Path, model: type[M]) -> None:
         self._path = path
         self._lock = threading.Lock()
