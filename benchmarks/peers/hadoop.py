@@ -200,7 +200,11 @@ def stretched_hdfs(testbed: bed.Bed, master: str, workloads: Sequence[Workload])
     testbed.shell(master, _until_all(state, '"NumLiveDataNodes" : '))
     at_once(load)
     yield
-    end = "cat /var/log/hadoop/*.pid | xargs kill -KILL; rm -r /var/{log/hadoop,tmp/hadoop-hadoop}"
+    # A killed daemon, and the containers that it started, may write a moment longer.
+    end = """
+        cat /var/log/hadoop/*.pid | xargs kill -KILL
+        timeout 30 bash -c 'until rm -rf /var/{log/hadoop,tmp/hadoop-hadoop}; do sleep 0.2; done'
+    """
     at_once(lambda site: testbed.shell(site, end))
 
 
